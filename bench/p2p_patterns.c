@@ -1,0 +1,119 @@
+/* The traffic patterns. They have the shape of the OSU benchmarks, so the figures compare. */
+#include "p2p.h"
+
+#include <string.h>
+
+enum {
+    TAG_DATA,
+    TAG_DONE,
+};
+
+enum {
+    MAX_BURST = 64,
+    MIN_BURST = 4,
+    MAX_BURST_BYTES = 16 << 20, /* a software device takes about a second for this much */
+};
+
+static int burst_length(int size)
+{
+    if (size <= MAX_BURST_BYTES / MAX_BURST) {
+        return MAX_BURST;
+    }
+    return size <= MAX_BURST_BYTES / MIN_BURST ? MAX_BURST_BYTES / size : MIN_BURST;
+}
+
+static int ping_pong(const pair_t *pair)
+{
+    int peer = 1 - pair->rank;
+    if (0 == pair->rank) {
+        MPI_Send(pair->out, pair->size, MPI_BYTE, peer, TAG_DATA, pair->comm);
+    }
+    MPI_Recv(pair->in, pair->size, MPI_BYTE, peer, TAG_DATA, pair->comm, MPI_STATUS_IGNORE);
+    if (1 == pair->rank) {
+        MPI_Send(pair->out, pair->size, MPI_BYTE, peer, TAG_DATA, pair->comm);
+    }
+    return 2;
+}
+
+/* Like OSU and perftest, a burst reuses one buffer, so that it times the network and not DRAM. */
+static void burst(const pair_t *pair, int receives, int sends)
+{
+    static MPI_Request requests[2 * MAX_BURST];
+    int peer = 1 - pair->rank;
+    for (int i = 0; i < receives; ++i) {
+        MPI_Irecv(pair->in, pair->size, MPI_BYTE, peer, TAG_DATA, pair->comm, &requests[i]);
+    }
+    for (int i = receives; i < receives + sends; ++i) {
+        MPI_Isend(pair->out, pair->size, MPI_BYTE, peer, TAG_DATA, pair->comm, &requests[i]);
+    }
+    MPI_Waitall(receives + sends, requests, MPI_STATUSES_IGNORE);
+}
+
+static int stream(const pair_t *pair)
+{
+    int length = burst_length(pair->size);
+    if (0 == pair->rank) {
+        burst(pair, 0, length);
+        MPI_Recv(NULL, 0, MPI_BYTE, 1, TAG_DONE, pair->comm, MPI_STATUS_IGNORE);
+    } else {
+        burst(pair, length, 0);
+        MPI_Send(NULL, 0, MPI_BYTE, 0, TAG_DONE, pair->comm);
+    }
+    return length;
+}
+
+static int stream_both_ways(const pair_t *pair)
+{
+    int length = burst_length(pair->size);
+    burst(pair, length, length);
+    return 2 * length;
+}
+
+static int put(const pair_t *pair)
+{
+    if (0 == pair->rank) {
+        MPI_Put(pair->out, pair->size, MPI_BYTE, 1, 0, pair->size, MPI_BYTE, pair->window);
+        MPI_Win_flush(1, pair->window);
+    }
+    return 1;
+}
+
+static int get(const pair_t *pair)
+{
+    if (0 == pair->rank) {
+        MPI_Get(pair->in, pair->size, MPI_BYTE, 1, 0, pair->size, MPI_BYTE, pair->window);
+        MPI_Win_flush(1, pair->window);
+    }
+    return 1;
+}
+
+/* Adding zero takes the full path, and what it fetches can be checked like any payload. */
+static int fetch_and_add(const pair_t *pair)
+{
+    static const int64_t zero = 0;
+    if (0 == pair->rank) {
+        MPI_Fetch_and_op(&zero, pair->in, MPI_INT64_T, 1, 0, MPI_SUM, pair->window);
+        MPI_Win_flush(1, pair->window);
+    }
+    return 1;
+}
+
+static const pattern_t patterns[] = {
+    {"latency", MICROSECONDS_EACH, NO_WINDOW, ping_pong, {true, true}},
+    {"rate", MESSAGES_PER_SECOND, NO_WINDOW, stream, {false, true}},
+    {"bandwidth", MEGABYTES_PER_SECOND, NO_WINDOW, stream, {false, true}},
+    {"bibandwidth", MEGABYTES_PER_SECOND, NO_WINDOW, stream_both_ways, {true, true}},
+    {"put", MICROSECONDS_EACH, WINDOW_OVER_IN, put, {false, true}},
+    {"get", MICROSECONDS_EACH, WINDOW_OVER_OUT, get, {true, false}},
+    {"fetchop", MICROSECONDS_EACH, WINDOW_OVER_OUT, fetch_and_add, {true, false}},
+};
+
+const pattern_t *pattern_named(const char *name)
+{
+    for (size_t i = 0; i < sizeof(patterns) / sizeof(patterns[0]); ++i) {
+        if (0 == strcmp(name, patterns[i].name)) {
+            return &patterns[i];
+        }
+    }
+    return NULL;
+}
