@@ -1,0 +1,47 @@
+# Serves the standalone build and the one inside Open MPI. There, the variables that only
+# configure.ac sets (folders, OPAL's library, coverage) are empty.
+
+include $(srcdir)/btl_ib/Makefile.sources
+
+SUBDIRS = . $(btl_ib_product_dirs)
+DIST_SUBDIRS = $(btl_ib_product_dirs) $(btl_ib_test_dirs)
+
+# All of the code: what a static Open MPI, the DSO, the tools and the unit tests link.
+noinst_LTLIBRARIES = libmca_btl_ib.la
+libmca_btl_ib_la_SOURCES = $(btl_ib_sources)
+if BTL_IB_HAVE_RDMACM
+libmca_btl_ib_la_SOURCES += $(btl_ib_rdmacm_sources)
+endif
+libmca_btl_ib_la_LIBADD = $(btl_ib_LIBS)
+
+AM_CPPFLAGS = -I$(srcdir) $(btl_ib_CPPFLAGS)
+AM_CFLAGS = -fvisibility=hidden $(btl_ib_coverage_CFLAGS)
+AM_LDFLAGS = $(btl_ib_LDFLAGS)
+
+if MCA_BUILD_opal_btl_ib_DSO
+mcacomponentdir = $(opallibdir)
+mcacomponent_LTLIBRARIES = mca_btl_ib.la
+mca_btl_ib_la_SOURCES =
+mca_btl_ib_la_LIBADD = libmca_btl_ib.la $(btl_ib_opal_LIBS)
+# With -z now, a missing symbol makes Open MPI skip the component, and not die at the first call.
+mca_btl_ib_la_LDFLAGS = -module -avoid-version -Wl,-z,now $(AM_LDFLAGS)
+endif
+
+AM_DISTCHECK_CONFIGURE_FLAGS = --with-componentdir='$${libdir}/openmpi'
+
+# The tarball holds every source file, whether or not a Makefile.am names it.
+dist-hook:
+	cd $(srcdir) && tools/list-sources | tar -chf - -T - | \
+	    (cd "$(abs_builddir)" && tar -xf - -C "$(distdir)" --skip-old-files)
+
+.PHONY: test-programs coverage
+test-programs: all
+	@for dir in $(btl_ib_test_dirs); do $(MAKE) $(AM_MAKEFLAGS) -C $$dir check TESTS= || exit; done
+
+check-local: test-programs
+
+clean-local:
+	@for dir in $(btl_ib_test_dirs); do $(MAKE) $(AM_MAKEFLAGS) -C $$dir clean || exit; done
+
+coverage:
+	$(srcdir)/tools/coverage
