@@ -1,0 +1,181 @@
+/* What a pretend host shows of itself outside verbs: its name, interfaces and device files. */
+#include <dlfcn.h>
+#include <stdio.h>
+
+#pragma GCC visibility push(default)
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+#pragma GCC visibility pop
+
+#include "model.h"
+
+#define REAL(function) ((__typeof__(&(function))) dlsym(RTLD_NEXT, #function))
+
+struct interface {
+    struct ifaddrs entry;
+    struct sockaddr_in6 address, netmask;
+    char name[NAME_SIZE + 8];
+};
+
+int uname(struct utsname *name)
+{
+    int result = REAL(uname)(name);
+    const char *host = getenv("IBMODEL_HOST");
+    if (0 == result && NULL != host) {
+        (void) snprintf(name->nodename, sizeof(name->nodename), "%s", host);
+    }
+    return result;
+}
+
+int gethostname(char *name, size_t len)
+{
+    struct utsname system;
+    int result = uname(&system);
+    (void) snprintf(name, len, "%s", system.nodename);
+    return result;
+}
+
+static const char *device_file(const char *path)
+{
+    static const char uverbs[] = "/dev/infiniband/uverbs";
+    bool ours = 0 == strncmp(path, uverbs, strlen(uverbs))
+                || 0 == strcmp(path, "/dev/infiniband/rdma_cm");
+    return ours && 0 != model.device_count ? "/dev/null" : path;
+}
+
+int access(const char *name, int type)
+{
+    return REAL(access)(device_file(name), type);
+}
+
+int stat(const char *restrict file, struct stat *restrict buf)
+{
+    return REAL(stat)(device_file(file), buf);
+}
+
+/* The ports that have an interface. A process sees them once it has listed its devices. */
+static const struct port *next_port(const struct port *after)
+{
+    for (unsigned i = 0; i < model.device_count; i++) {
+        const struct adapter *adapter = model.devices[i].adapter;
+        for (const struct port *port = adapter->ports; port < adapter->ports + adapter->port_count;
+             port++) {
+            if (KIND_IB != port->kind
+                && (NULL == after || port->index_in_host > after->index_in_host)) {
+                return port;
+            }
+        }
+    }
+    return NULL;
+}
+
+static char *interface_name(const struct port *port, unsigned vlan, char *name)
+{
+    (void) snprintf(name, IF_NAMESIZE, 0 == vlan ? "%.10s" : "%.10s.%u", port->netdev, vlan % 4096);
+    return name;
+}
+
+/* Slot -1 is the port's own interface; each GID may add that of its VLAN. */
+static unsigned vlan_at(const struct port *port, int slot)
+{
+    return slot < 0 ? 0 : port->gids[slot].vlan;
+}
+
+char *if_indextoname(unsigned int ifindex, char ifname[IF_NAMESIZE])
+{
+    for (const struct port *port = NULL; NULL != (port = next_port(port));) {
+        for (int slot = -1; slot < (int) port->gid_count; slot++) {
+            if (ifindex == netdev_index(port, vlan_at(port, slot))) {
+                return interface_name(port, vlan_at(port, slot), ifname);
+            }
+        }
+    }
+    return REAL(if_indextoname)(ifindex, ifname);
+}
+
+unsigned int if_nametoindex(const char *ifname)
+{
+    for (const struct port *port = NULL; NULL != (port = next_port(port));) {
+        for (int slot = -1; slot < (int) port->gid_count; slot++) {
+            char name[IF_NAMESIZE];
+            if (0 == strcmp(ifname, interface_name(port, vlan_at(port, slot), name))) {
+                return netdev_index(port, vlan_at(port, slot));
+            }
+        }
+    }
+    return REAL(if_nametoindex)(ifname);
+}
+
+struct sockaddr_in6 socket_address(const union ibv_gid *gid, in_port_t port)
+{
+    struct sockaddr_in6 address = {.sin6_family = AF_INET6, .sin6_port = port};
+    if (gid_is_ipv4(gid)) {
+        struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = port};
+        memcpy(&ipv4.sin_addr, &gid->raw[12], sizeof(ipv4.sin_addr));
+        memcpy(&address, &ipv4, sizeof(ipv4));
+    } else {
+        memcpy(&address.sin6_addr, gid->raw, sizeof(gid->raw));
+    }
+    return address;
+}
+
+static struct ifaddrs *describe(const struct port *port, const struct address *address)
+{
+    struct interface *interface = allocate(sizeof(*interface));
+    interface->address = socket_address(&address->gid, 0);
+    interface->netmask = interface->address;
+    bool ipv4 = gid_is_ipv4(&address->gid);
+    uint8_t *mask = ipv4 ? (uint8_t *) &((struct sockaddr_in *) &interface->netmask)->sin_addr
+                         : interface->netmask.sin6_addr.s6_addr;
+    for (int bit = ipv4 ? 96 : 0; bit < 128; bit += 8) {
+        *mask++ = 0xff00 >> MAX(0, MIN(8, address->prefix_bits - bit));
+    }
+    if (!ipv4 && IN6_IS_ADDR_LINKLOCAL(&interface->address.sin6_addr)) {
+        interface->address.sin6_scope_id = netdev_index(port, address->vlan);
+    }
+    interface->entry = (struct ifaddrs){
+        .ifa_name = interface_name(port, address->vlan, interface->name),
+        .ifa_flags = IFF_UP | (port_is_up(port) ? IFF_RUNNING : 0),
+        .ifa_addr = (struct sockaddr *) &interface->address,
+        .ifa_netmask = (struct sockaddr *) &interface->netmask,
+        .ifa_data = &model, /* marks the entry as ours */
+    };
+    return &interface->entry;
+}
+
+int getifaddrs(struct ifaddrs **ifap)
+{
+    if (0 != REAL(getifaddrs)(ifap)) {
+        return -1;
+    }
+    while (NULL != *ifap) {
+        ifap = &(*ifap)->ifa_next;
+    }
+    for (const struct port *port = NULL; NULL != (port = next_port(port));) {
+        for (const struct address *address = port->gids; address < port->gids + port->gid_count;
+             address++) {
+            if (address->valid && !address->v1) {
+                *ifap = describe(port, address);
+                ifap = &(*ifap)->ifa_next;
+            }
+        }
+    }
+    return 0;
+}
+
+void freeifaddrs(struct ifaddrs *ifa)
+{
+    for (struct ifaddrs **link = &ifa; NULL != *link;) {
+        struct ifaddrs *entry = *link;
+        if (&model == entry->ifa_data) {
+            *link = entry->ifa_next;
+            free(entry);
+        } else {
+            link = &entry->ifa_next;
+        }
+    }
+    REAL(freeifaddrs)(ifa);
+}
