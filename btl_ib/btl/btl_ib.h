@@ -1,0 +1,32 @@
+/* The component as Open MPI sees it: one module, whatever the number of ports. */
+#ifndef MCA_BTL_IB_H
+#define MCA_BTL_IB_H
+
+#include "btl_ib/transfer/btl_ib_transfer.h"
+
+__attribute__((visibility("default"))) extern mca_btl_base_component_t mca_btl_ib_component;
+
+/* btl_ib_module.c */
+extern mca_btl_base_module_t mca_btl_ib_module;
+/* Puts back the defaults, since a later session starts afresh. */
+void mca_btl_ib_module_reset(void);
+/* Once the fabric, the cache and the listeners are open. */
+void mca_btl_ib_module_open(void);
+
+/* btl_ib_params.c */
+int mca_btl_ib_params_register(void);
+/* Fills in mca_btl_ib_settings. Returns false if some setting makes no sense, and says which. */
+bool mca_btl_ib_params_read(mca_btl_ib_text_t *complaint);
+/* Says so if the environment holds a btl_ib_ name that is none of ours. */
+void mca_btl_ib_params_check_spelling(void);
+/* Whether the user named ib in the btl parameter. */
+bool mca_btl_ib_was_named(void);
+
+/* btl_ib_start.c: chooses and opens ports, and fills in the record. False leaves ib out. */
+bool mca_btl_ib_start(mca_btl_ib_record_t *record);
+
+/* btl_ib_counters.c */
+void mca_btl_ib_counters_register(void);
+void mca_btl_ib_counters_report(void);
+
+#endif

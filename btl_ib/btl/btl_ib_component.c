@@ -1,0 +1,82 @@
+/* What Open MPI finds when it loads mca_btl_ib.so. */
+#include "btl_ib/btl/btl_ib.h"
+
+#include "opal/mca/btl/base/base.h"
+#include "opal/runtime/opal.h"
+
+#include <stdlib.h>
+
+/* Open MPI loads any BTL into any version, though their structs differ. A packager may have
+ * replaced the version string; what does not parse passes. */
+static bool is_our_open_mpi(void)
+{
+    char *end;
+    long major = strtol(opal_version_string, &end, 10);
+    if (end == opal_version_string || '.' != *end
+        || (OPAL_MAJOR_VERSION == major && OPAL_MINOR_VERSION == strtol(end + 1, NULL, 10))) {
+        return true;
+    }
+    mca_btl_ib_say("this mca_btl_ib.so was built for Open MPI %d.%d and cannot run in %s; build it "
+                   "again against this Open MPI",
+                   OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, opal_version_string);
+    return false;
+}
+
+/* ompi_info calls this too, so it touches no hardware. */
+static int component_register(void)
+{
+    if (!is_our_open_mpi()) {
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
+    mca_btl_ib_module_reset();
+    mca_btl_ib_counters_register();
+    return mca_btl_ib_params_register();
+}
+
+static int component_open(void)
+{
+    mca_btl_ib_verbose_stream = opal_btl_base_framework.framework_output;
+    return OPAL_SUCCESS;
+}
+
+static int component_close(void)
+{
+    mca_btl_ib_verbose_stream = -1;
+    return OPAL_SUCCESS;
+}
+
+static mca_btl_base_module_t **component_init(int *count, bool progress_threads, bool mpi_threads)
+{
+    (void) progress_threads, (void) mpi_threads;
+    *count = 0;
+    mca_btl_ib_record_t record;
+    mca_btl_base_module_t **modules = malloc(sizeof(mca_btl_base_module_t *));
+    if (NULL == modules || !mca_btl_ib_start(&record)) {
+        free(modules);
+        return NULL;
+    }
+    mca_btl_ib_module_open();
+    int rc;
+    OPAL_MODEX_SEND(rc, BTL_IB_MODEX_SCOPE, &mca_btl_ib_component.btl_version, &record,
+                    mca_btl_ib_record_size(&record));
+    if (0 != rc) {
+        mca_btl_ib_explain("left out: the start-up record could not be published");
+        mca_btl_ib_module.btl_finalize(&mca_btl_ib_module);
+        free(modules);
+        return NULL;
+    }
+    modules[(*count)++] = &mca_btl_ib_module;
+    return modules;
+}
+
+mca_btl_base_component_t mca_btl_ib_component = {
+    .btl_version
+    = {MCA_BTL_DEFAULT_VERSION("ib"), .mca_open_component = component_open,
+       .mca_close_component = component_close, .mca_register_component_params = component_register},
+    .btl_init = component_init,
+    .btl_progress = mca_btl_ib_progress,
+};
+
+#ifdef MCA_BASE_COMPONENT_INIT
+MCA_BASE_COMPONENT_INIT(opal, btl, ib)
+#endif

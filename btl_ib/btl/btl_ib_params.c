@@ -1,0 +1,253 @@
+/* The MCA parameters. They are registered as text and parsed here, because Open MPI would read
+ * "abc" as 0 and "010" as 8 without a word. */
+#include "btl_ib/btl/btl_ib.h"
+#include "btl_ib/transfer/btl_ib_packet.h"
+
+#include "opal/mca/base/mca_base_component_repository.h"
+#include "opal/mca/btl/base/base.h"
+#include "opal/util/argv.h"
+
+#include <sys/param.h>
+#include <unistd.h>
+
+#define SETTING(name) #name, &mca_btl_ib_settings.name
+
+typedef enum {
+    NUMBER,
+    SWITCH,
+    METHOD,
+    MTU,
+    PKEY,
+    LIST
+} form_t;
+
+typedef struct {
+    const char *name;
+    void *value;
+    form_t form;
+    const char *preset; /* "auto" is a valid value where it is the preset */
+    int least, most;
+    const char *openib_name;
+    mca_base_var_info_lvl_t level;
+    const char *help;
+} param_t;
+
+static const param_t params[] = {
+    {"if_include", &mca_btl_ib_settings.include, LIST, "", 0, 0, "if_include", OPAL_INFO_LVL_1,
+     "Use only these: a comma-separated list of devices (mlx5_0), ports (mlx5_0:1), network "
+     "interfaces (eth2) and address ranges (192.0.2.0/24)"},
+    {"if_exclude", &mca_btl_ib_settings.exclude, LIST, "", 0, 0, "if_exclude", OPAL_INFO_LVL_1,
+     "Use all but these; a list like btl_ib_if_include, and not together with it"},
+    {SETTING(report), SWITCH, "0", 0, 1, NULL, OPAL_INFO_LVL_1,
+     "Whether each rank prints at finalize what each of its ports carried"},
+    {SETTING(max_rails), NUMBER, "2", 1, BTL_IB_MAX_PORTS, NULL, OPAL_INFO_LVL_2,
+     "Most ports over which a rank spreads a large transfer, from 1 to 4"},
+    {SETTING(recovery_timeout), NUMBER, "60", 0, 1000000, NULL, OPAL_INFO_LVL_2,
+     "Seconds to keep looking for a path to a peer before ending the job; 0 turns recovery off"},
+    {SETTING(connect), METHOD, "auto", 0, 1, NULL, OPAL_INFO_LVL_3,
+     "How to connect: ud (needs no IP address), rdmacm, or auto (ud on InfiniBand, else rdmacm)"},
+    {SETTING(pkey), PKEY, "auto", 1, 0xffff, "pkey", OPAL_INFO_LVL_3,
+     "InfiniBand partition key, with or without its membership bit; auto finds a shared one"},
+    {SETTING(gid_index), NUMBER, "auto", 0, 255, "gid_index", OPAL_INFO_LVL_3,
+     "Entry of the GID table to use; auto prefers RoCE v2, and IPv4 to IPv6"},
+    {SETTING(service_level), NUMBER, "auto", 0, 15, "ib_service_level", OPAL_INFO_LVL_3,
+     "InfiniBand service level, from 0 to 15; auto is 0, or the path's with rdmacm"},
+    {SETTING(traffic_class), NUMBER, "auto", 0, 255, NULL, OPAL_INFO_LVL_3,
+     "Traffic class, from 0 to 255; on RoCE four times the DSCP value of the lossless queue"},
+    {SETTING(mtu), MTU, "auto", 256, 4096, NULL, OPAL_INFO_LVL_3,
+     "Largest MTU to use: 256, 512, 1024, 2048 or 4096; auto is the smaller of the two ports'"},
+    {SETTING(timeout), NUMBER, "18", 1, 31, "ib_timeout", OPAL_INFO_LVL_5,
+     "Wait 4.096 us times 2 to this power before resending, from 1 to 31; 18 is about 1 s"},
+    {SETTING(retry_count), NUMBER, "6", 0, 7, "ib_retry_count", OPAL_INFO_LVL_5,
+     "Times that the adapter resends before a connection counts as failed, from 0 to 7"},
+    {SETTING(use_srq), SWITCH, "1", 0, 1, NULL, OPAL_INFO_LVL_5,
+     "Whether peers share one receive queue where the adapter can; 0 gives each its own"},
+    {SETTING(max_rings), NUMBER, "8", 0, BTL_IB_MAX_RINGS, NULL, OPAL_INFO_LVL_5,
+     "Most peers, from 0 to 64, whose small messages come by RDMA write into a polled ring"},
+    {SETTING(relaxed_ordering), SWITCH, "auto", 0, 1, NULL, OPAL_INFO_LVL_5,
+     "Whether the adapter may reorder its writes within a large message; auto is on for AMD"},
+};
+
+enum {
+    PARAM_COUNT = sizeof(params) / sizeof(*params)
+};
+
+static char *texts[PARAM_COUNT];
+
+static bool openib_is_installed(void)
+{
+    for (const mca_base_component_t **built_in
+         = opal_btl_base_framework.framework_static_components;
+         BTL_VERSION < 330 && NULL != built_in && NULL != *built_in; ++built_in) {
+        if (0 == strcmp((*built_in)->mca_component_name, "openib")) {
+            return true;
+        }
+    }
+    opal_list_t *found;
+    if (OPAL_SUCCESS
+        == mca_base_component_repository_get_components(&opal_btl_base_framework, &found)) {
+        mca_base_component_repository_item_t *item;
+        OPAL_LIST_FOREACH (item, found, mca_base_component_repository_item_t) {
+            if (0 == strcmp(item->ri_name, "openib")) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static void add_openib_synonym(int index, const char *name)
+{
+    (void) mca_base_var_register_synonym(index, "opal", "btl", "openib", name, 0);
+}
+
+int mca_btl_ib_params_register(void)
+{
+    mca_base_component_t *component = &mca_btl_ib_component.btl_version;
+    bool stand_in = !openib_is_installed();
+    for (int i = 0; i < PARAM_COUNT; ++i) {
+        const param_t *param = &params[i];
+        texts[i] = (char *) param->preset; /* the variable system makes its own copy */
+        int index = mca_base_component_var_register(
+            component, param->name, param->help, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, param->level,
+            MCA_BASE_VAR_SCOPE_READONLY, &texts[i]);
+        if (index < 0) {
+            return index;
+        }
+        if (stand_in && NULL != param->openib_name) {
+            add_openib_synonym(index, param->openib_name);
+        }
+    }
+    int rc = mca_btl_base_param_register(component, &mca_btl_ib_module);
+    if (stand_in) {
+        add_openib_synonym(mca_base_var_find("opal", "btl", "ib", "eager_limit"), "eager_limit");
+    }
+    return rc;
+}
+
+/* Returns NULL, or the valid choices. */
+static const char *parse_value(const param_t *param, const char *text, int *value)
+{
+    static const char *const switches[]
+        = {"0", "1", "false", "true", "no", "yes", "off", "on", "disabled", "enabled", NULL};
+    static const char *const methods[] = {"ud", "rdmacm", NULL};
+    if (SWITCH == param->form) {
+        *value = mca_btl_ib_parse_word(text, switches) % 2;
+        return *value >= 0 ? NULL : "0 or 1";
+    }
+    if (METHOD == param->form) {
+        *value = mca_btl_ib_parse_word(text, methods);
+        return *value >= 0 ? NULL : "ud or rdmacm";
+    }
+    bool valid
+        = mca_btl_ib_parse_number(text, value) && param->least <= *value && *value <= param->most;
+    if (MTU == param->form) {
+        return valid && powerof2(*value) ? NULL : "256, 512, 1024, 2048 or 4096";
+    }
+    if (PKEY == param->form) {
+        return valid && 0 != (*value & BTL_IB_PARTITION) ? NULL : "a key from 0x0001 to 0xffff";
+    }
+    static char range[48];
+    (void) snprintf(range, sizeof(range), "a whole number from %d to %d", param->least,
+                    param->most);
+    return valid ? NULL : range;
+}
+
+static bool read_param(const param_t *param, const char *text, mca_btl_ib_text_t *complaint)
+{
+    static const char *const unset[] = {"", "auto", NULL};
+    text = NULL != text ? text : "";
+    if (LIST == param->form) {
+        const char *wrong = mca_btl_ib_parse_patterns(text, param->value);
+        if (NULL != wrong) {
+            mca_btl_ib_append(complaint, "btl_ib_%s is \"%.200s\", but %s", param->name, text,
+                              wrong);
+        }
+        return NULL == wrong;
+    }
+    bool automatic = 0 == strcmp(param->preset, "auto");
+    int number;
+    /* openib's way to leave the partition open was 0. */
+    if (mca_btl_ib_parse_word(text, unset) >= 0
+        || (PKEY == param->form && mca_btl_ib_parse_number(text, &number) && 0 == number)) {
+        *(int *) param->value = BTL_IB_AUTO;
+        return automatic || NULL == parse_value(param, param->preset, param->value);
+    }
+    const char *choices = parse_value(param, text, param->value);
+    if (NULL != choices) {
+        mca_btl_ib_append(complaint, "btl_ib_%s is \"%.200s\"; give %s%s", param->name, text,
+                          choices, automatic ? ", or auto" : "");
+    }
+    return NULL == choices;
+}
+
+/* One size of buffer serves eager messages and the pieces of longer ones. */
+static bool read_sizes(mca_btl_ib_text_t *complaint)
+{
+    mca_btl_base_module_t *module = &mca_btl_ib_module;
+    const size_t least = BTL_IB_SMALLEST_BUFFER;
+    const size_t most = 1 << 20;
+    const char *const names[] = {"eager_limit", "max_send_size"};
+    const size_t sizes[] = {module->btl_eager_limit, module->btl_max_send_size};
+    for (int i = 0; i < 2; ++i) {
+        if (sizes[i] < least || sizes[i] > most) {
+            mca_btl_ib_append(complaint, "btl_ib_%s is %zu; give from %zu to %zu bytes", names[i],
+                              sizes[i], least, most);
+            return false;
+        }
+    }
+    module->btl_max_send_size = MAX(sizes[0], sizes[1]);
+    mca_btl_ib_settings.buffer_size
+        = mca_btl_ib_padded(sizeof(mca_btl_ib_header_t) + module->btl_max_send_size);
+    return true;
+}
+
+bool mca_btl_ib_params_read(mca_btl_ib_text_t *complaint)
+{
+    for (int i = 0; i < PARAM_COUNT; ++i) {
+        if (!read_param(&params[i], texts[i], complaint)) {
+            return false;
+        }
+    }
+    if (mca_btl_ib_settings.include.count > 0 && mca_btl_ib_settings.exclude.count > 0) {
+        mca_btl_ib_append(complaint, "btl_ib_if_include and btl_ib_if_exclude are both set; give "
+                                     "one or the other");
+        return false;
+    }
+    return read_sizes(complaint);
+}
+
+void mca_btl_ib_params_check_spelling(void)
+{
+    static const char prefix[] = "OMPI_MCA_";
+    mca_btl_ib_text_t unknown = {0};
+    for (char **entry = environ; NULL != *entry; ++entry) {
+        if (0 != strncasecmp(*entry, "OMPI_MCA_btl_ib_", sizeof(prefix) + sizeof("btl_ib_") - 2)) {
+            continue;
+        }
+        char name[128];
+        const char *start = *entry + sizeof(prefix) - 1;
+        (void) snprintf(name, sizeof(name), "%.*s", (int) strcspn(start, "="), start);
+        int index;
+        if (OPAL_SUCCESS != mca_base_var_find_by_name(name, &index)) {
+            mca_btl_ib_append(&unknown, " %s", name);
+        }
+    }
+    if (unknown.length > 0) {
+        mca_btl_ib_append(&unknown, ". After btl_ib_ comes one of:");
+        for (int i = 0; i < PARAM_COUNT; ++i) {
+            mca_btl_ib_append(&unknown, " %s", params[i].name);
+        }
+        mca_btl_ib_say_once_per_host(
+            "ignoring what is no parameter of ib:%s eager_limit, or another "
+            "that ompi_info --param btl ib --level 9 lists",
+            unknown.text);
+    }
+}
+
+bool mca_btl_ib_was_named(void)
+{
+    const char *selection = opal_btl_base_framework.framework_selection;
+    /* Had a list of the wanted left ib out, we would not have been loaded. */
+    return NULL != selection && '\0' != selection[0] && '^' != selection[0];
+}

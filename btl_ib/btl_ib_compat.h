@@ -1,0 +1,63 @@
+/* The one place that knows how Open MPI 4.1, 5.0 and 6.0 differ. Every layer may include it. */
+#ifndef MCA_BTL_IB_COMPAT_H
+#define MCA_BTL_IB_COMPAT_H
+
+#include "opal_config.h"
+
+#include "opal/class/opal_free_list.h"
+#include "opal/mca/btl/btl.h"
+#include "opal/util/proc.h"
+
+#if BTL_VERSION >= 330
+#    include "opal/mca/pmix/pmix-internal.h"
+#    include "opal/mca/threads/mutex.h"
+#    define BTL_IB_MODEX_SCOPE PMIX_GLOBAL
+#else
+#    include "opal/mca/pmix/pmix.h"
+#    include "opal/threads/mutex.h"
+#    define BTL_IB_MODEX_SCOPE                   OPAL_PMIX_GLOBAL
+#    define MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION 0
+#endif
+
+#define BTL_IB_COLD   __attribute__((cold, noinline))
+#define BTL_IB_INLINE static inline __attribute__((always_inline))
+
+/* Hands a message to whoever registered its tag, which must have a callback. */
+BTL_IB_INLINE void mca_btl_ib_dispatch(mca_btl_base_module_t *module,
+                                       struct mca_btl_base_endpoint_t *endpoint, uint8_t tag,
+                                       void *data, size_t length)
+{
+    const mca_btl_active_message_callback_t *handler = &mca_btl_base_active_message_trigger[tag];
+    mca_btl_base_segment_t segment = {.seg_addr.pval = data, .seg_len = length};
+#if BTL_VERSION >= 330
+    mca_btl_base_receive_descriptor_t descriptor = {.endpoint = endpoint,
+                                                    .des_segments = &segment,
+                                                    .des_segment_count = 1,
+                                                    .tag = tag,
+                                                    .cbdata = handler->cbdata};
+    handler->cbfunc(module, &descriptor);
+#else
+    (void) endpoint;
+    mca_btl_base_descriptor_t descriptor; /* receivers read these two fields only */
+    descriptor.des_segments = &segment;
+    descriptor.des_segment_count = 1;
+    handler->cbfunc(module, tag, &descriptor, handler->cbdata);
+#endif
+}
+
+static inline bool mca_btl_ib_job_spans_hosts(void)
+{
+#if BTL_VERSION >= 330
+    uint32_t size = opal_process_info.num_procs;
+#else
+    opal_process_name_t job = {OPAL_PROC_MY_NAME.jobid, OPAL_VPID_WILDCARD};
+    uint32_t size = UINT32_MAX;
+    uint32_t *destination = &size;
+    int rc;
+    OPAL_MODEX_RECV_VALUE(rc, OPAL_PMIX_JOB_SIZE, &job, &destination, OPAL_UINT32);
+    (void) rc; /* unknown counts as large */
+#endif
+    return size > (uint32_t) opal_process_info.num_local_peers + 1;
+}
+
+#endif

@@ -1,0 +1,262 @@
+/* The end that dials: the choice of path, attempts, timers and giving up. */
+#include "btl_ib/connect/btl_ib_method.h"
+
+#include <limits.h>
+#include <sys/param.h>
+
+enum {
+    ATTEMPT_MS = 3000, /* doubles, twice, as rounds over all paths fail */
+    FIRST_PAUSE_MS = 10,
+    LONGEST_PAUSE_MS = 1000,
+    FIRST_REPEAT_MS = 20,
+};
+
+static mca_btl_ib_connector_t *const connector = &mca_btl_ib_connector;
+
+static unsigned paths_allowed(const mca_btl_ib_lane_t *lane)
+{
+    return BTL_IB_LANE_ATOMICS == lane->index ? lane->peer->atomic_paths
+                                              : (1U << lane->peer->pairing.path_count) - 1;
+}
+
+static unsigned paths_with_port_up(const mca_btl_ib_pairing_t *pairing)
+{
+    unsigned up = 0;
+    for (int i = 0; i < pairing->path_count; ++i) {
+        const mca_btl_ib_local_address_t *address
+            = &mca_btl_ib_fabric.addresses[pairing->paths[i].local];
+        up |= (unsigned) !mca_btl_ib_port_of(address)->down << i;
+    }
+    return up;
+}
+
+static unsigned paths_of_rails(const mca_btl_ib_peer_t *peer)
+{
+    unsigned used = 0;
+    for (int i = BTL_IB_LANE_RDMA; i < BTL_IB_LANE_GOODBYE; ++i) {
+        int path = NULL != peer->lanes[i].link ? mca_btl_ib_path_of(peer->lanes[i].link) : -1;
+        used |= path >= 0 ? 1U << path : 0;
+    }
+    return used;
+}
+
+static unsigned prefer(unsigned paths, unsigned preferred)
+{
+    return 0 != (paths & preferred) ? paths & preferred : paths;
+}
+
+static int choose_path(mca_btl_ib_lane_t *lane)
+{
+    mca_btl_ib_peer_t *peer = lane->peer;
+    unsigned paths = prefer(paths_allowed(lane), paths_with_port_up(&peer->pairing));
+    if (0 == (paths & ~peer->suspect_paths)) {
+        peer->suspect_paths &= ~paths; /* all have failed: go round again */
+    }
+    paths &= ~peer->suspect_paths;
+    if (BTL_IB_LANE_RDMA <= lane->index && lane->index < BTL_IB_LANE_GOODBYE) {
+        paths
+            = prefer(prefer(paths, ~paths_of_rails(peer)), 1U << (lane->index - BTL_IB_LANE_RDMA));
+    } else if (BTL_IB_LANE_GOODBYE == lane->index) {
+        paths = prefer(paths, 1U << peer->lanes[BTL_IB_LANE_MESSAGES].last_path >> 1);
+    }
+    return __builtin_ctz(paths);
+}
+
+static void try_again_later(mca_btl_ib_lane_t *lane, mca_btl_ib_cause_t cause)
+{
+    mca_btl_ib_peer_t *peer = lane->peer;
+    mca_btl_ib_text_t why = {0};
+    mca_btl_ib_append_cause(&why, cause);
+    mca_btl_ib_explain("an attempt to reach rank %u on %s ended: %s", peer->name.vpid,
+                       peer->tried_port->name, why.text);
+    peer->cause = cause;
+    lane->tries += lane->tries < UINT8_MAX;
+    lane->due = mca_btl_ib_now() + MIN(FIRST_PAUSE_MS << MIN(lane->tries, 10), LONGEST_PAUSE_MS);
+    lane->wanted = BTL_IB_LANE_GOODBYE != lane->index;
+}
+
+static void fail_attempt(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause, bool blame_path)
+{
+    mca_btl_ib_lane_t *lane = link->lane;
+    link->peer->tried_port = mca_btl_ib_port_of(link->qp.address);
+    if (blame_path) {
+        link->peer->suspect_paths |= 1U << mca_btl_ib_path_of(link);
+    }
+    mca_btl_ib_link_drop(link, cause);
+    try_again_later(lane, cause);
+}
+
+static void send_request(mca_btl_ib_link_t *link, mca_btl_ib_ms_t now)
+{
+    mca_btl_ib_lane_t *lane = link->lane;
+    const mca_btl_ib_method_t *method = mca_btl_ib_listener_of(link)->method;
+    lane->repeat_at
+        = method->lossy ? now + FIRST_REPEAT_MS + (now - lane->tried_at) / 4 : UINT64_MAX;
+    mca_btl_ib_cause_t cause;
+    if (0 != method->request(link, &cause)) {
+        fail_attempt(link, cause, true);
+    }
+}
+
+static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_ms_t now)
+{
+    mca_btl_ib_peer_t *peer = lane->peer;
+    mca_btl_ib_path_t path = peer->pairing.paths[choose_path(lane)];
+    const mca_btl_ib_local_address_t *local = &mca_btl_ib_fabric.addresses[path.local];
+    const mca_btl_ib_address_t *remote = &peer->addresses[path.remote];
+    peer->tried_port = mca_btl_ib_port_of(local);
+    lane->tried_at = now;
+
+    /* An adapter without an SRQ may not retry for a missing buffer either, so it needs credits. */
+    mca_btl_ib_cause_t cause;
+    mca_btl_ib_link_t *link
+        = mca_btl_ib_link_create(lane, path, true, remote->flags & BTL_IB_ADDRESS_HAS_SRQ, &cause);
+    if (NULL == link) {
+        try_again_later(lane, cause);
+        return;
+    }
+    link->attempt = link->said.attempt = mca_btl_ib_turn_dial(&lane->turns);
+    link->said.kind = BTL_IB_REQUEST;
+    link->said.token = peer->token;
+    link->said.mtu = MIN(local->wire.mtu, remote->mtu);
+    link->said.read_depth = MIN(local->wire.read_depth, remote->read_depth);
+    lane->due = now + (ATTEMPT_MS << MIN(lane->tries / peer->pairing.path_count, 2));
+    send_request(link, now);
+}
+
+static mca_btl_ib_ms_t patience(void)
+{
+    return 1000ULL * mca_btl_ib_patience_seconds();
+}
+
+static void run_timer(mca_btl_ib_lane_t *lane, mca_btl_ib_ms_t now)
+{
+    bool out_of_time = now - lane->troubled_since > patience();
+    if (NULL != lane->link && (now >= lane->due || out_of_time)) {
+        fail_attempt(lane->link, (mca_btl_ib_cause_t){"no answer", 0}, true);
+    }
+    if (out_of_time) {
+        lane->wanted = false;
+        lane->peer->gave_up = true;
+        mca_btl_ib_announce_peer(lane->peer);
+    } else if (NULL != lane->link && now >= lane->repeat_at) {
+        send_request(lane->link, now);
+    } else if (NULL == lane->link && now >= lane->due) {
+        attempt(lane, now);
+    }
+}
+
+void mca_btl_ib_run_timers(void)
+{
+    for (mca_btl_ib_lane_t **at = &connector->wanted; NULL != *at;) {
+        mca_btl_ib_lane_t *lane = *at;
+        if (lane->wanted) {
+            run_timer(lane, mca_btl_ib_now());
+            at = &lane->next_wanted;
+        } else {
+            lane->listed = false;
+            *at = lane->next_wanted;
+        }
+    }
+    connector->dialling = NULL != connector->wanted;
+}
+
+void mca_btl_ib_want(mca_btl_ib_lane_t *lane)
+{
+    mca_btl_ib_ms_t now = mca_btl_ib_now();
+    /* Links that come up only to fail again, one after the other, share one patience. */
+    if (0 == lane->troubled_since || now - lane->tried_at > patience()) {
+        lane->troubled_since = now;
+    }
+    lane->wanted = true;
+    lane->tries = 0;
+    lane->due = now;
+    if (!lane->listed) {
+        lane->listed = true;
+        lane->next_wanted = connector->wanted;
+        connector->wanted = lane;
+    }
+    connector->dialling = true;
+    run_timer(lane, now);
+}
+
+void mca_btl_ib_dial(mca_btl_ib_peer_t *peer, int lane_index, bool afresh)
+{
+    mca_btl_ib_lane_t *lane = &peer->lanes[lane_index];
+    pthread_mutex_lock(&connector->lock);
+    if (afresh && !lane->wanted) {
+        lane->troubled_since = 0;
+    }
+    if (peer->gone) {
+        mca_btl_ib_announce_peer(peer);
+    } else if (NULL == lane->link && !lane->wanted) {
+        peer->cause = (mca_btl_ib_cause_t){"each new connection fails in turn", 0};
+        mca_btl_ib_want(lane);
+        mca_btl_ib_service_wake();
+    }
+    pthread_mutex_unlock(&connector->lock);
+}
+
+mca_btl_ib_link_t *mca_btl_ib_awaiting(const mca_btl_ib_handshake_t *answer)
+{
+    mca_btl_ib_peer_t *peer
+        = mca_btl_ib_peer_find((opal_process_name_t){answer->jobid, answer->vpid}, false);
+    if (NULL == peer || BTL_IB_REQUEST == answer->kind || answer->token != peer->token
+        || !mca_btl_ib_turn_awaits(&peer->lanes[answer->lane].turns, answer->attempt)) {
+        return NULL;
+    }
+    return peer->lanes[answer->lane].link;
+}
+
+/* The other end sends nothing until this arrives: only then does it know that we are ready, and
+ * iWARP forbids it to speak first. */
+static int post_greeting(mca_btl_ib_link_t *link, mca_btl_ib_cause_t *cause)
+{
+    struct ibv_send_wr greeting = {.wr_id = BTL_IB_WORK_SEND, .opcode = IBV_WR_SEND};
+    struct ibv_send_wr *refused;
+    int error = ibv_post_send(link->qp.verbs, &greeting, &refused);
+    return 0 == error ? 0 : mca_btl_ib_failed(cause, "ibv_post_send", abs(error));
+}
+
+static void on_refusal(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t *answer)
+{
+    if (BTL_IB_REFUSED_GONE == answer->refusal) {
+        mca_btl_ib_peer_left(link->peer);
+    } else if (BTL_IB_REFUSED_BUSY == answer->refusal) {
+        fail_attempt(link, (mca_btl_ib_cause_t){"the peer is dialling this rank", 0}, false);
+    } else {
+        fail_attempt(link,
+                     (mca_btl_ib_cause_t){"the peer could not set up its end",
+                                          (int) (answer->error & INT_MAX)},
+                     false);
+    }
+}
+
+void mca_btl_ib_on_answer(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t *answer)
+{
+    if (BTL_IB_ACCEPT != answer->kind || BTL_IB_LANE_GOODBYE == link->lane_index) {
+        on_refusal(link, answer);
+        return;
+    }
+    mca_btl_ib_cause_t cause;
+    if (0 != mca_btl_ib_listener_of(link)->method->join(link, answer, NULL, &cause)
+        || (BTL_IB_LANE_MESSAGES == link->lane_index && 0 != post_greeting(link, &cause))) {
+        fail_attempt(link, cause, true);
+        return;
+    }
+    link->peer_credits = answer->credits;
+    mca_btl_ib_turn_accepted(&link->lane->turns, answer->withdrawn);
+    mca_btl_ib_link_up(link);
+}
+
+void mca_btl_ib_on_trouble(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause)
+{
+    if (NULL == link->lane) {
+        return;
+    }
+    if (BTL_IB_DIALLING == link->lane->turns.state) {
+        fail_attempt(link, cause, true);
+    } else {
+        mca_btl_ib_link_drop(link, cause);
+    }
+}

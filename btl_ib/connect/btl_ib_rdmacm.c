@@ -1,0 +1,301 @@
+/* The handshake as rdma_cm's private data. The queue pairs stay ours, on our own device context,
+ * so that every setting applies here as it does with UD. */
+#include "btl_ib/connect/btl_ib_method.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <rdma/rdma_cma.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BACKLOG = 1024,
+    RESOLVE_MS = 2000,
+    RNR_FOREVER = 7,
+    NO_LISTENER = 8
+};
+
+typedef union {
+    struct sockaddr any;
+    struct sockaddr_in ipv4;
+    struct sockaddr_in6 ipv6;
+    struct sockaddr_storage room;
+} socket_address_t;
+
+/* An event, copied so that it can be acknowledged before its id is destroyed. */
+typedef struct {
+    enum rdma_cm_event_type type;
+    int status;
+    struct rdma_cm_id *id;
+    bool has_handshake;
+    mca_btl_ib_handshake_t handshake;
+} event_t;
+
+static socket_address_t socket_address(const uint8_t ip[16], uint16_t port, unsigned ifindex)
+{
+    socket_address_t address = {.room = {0}};
+    if (mca_btl_ib_is_ipv4(ip)) {
+        address.ipv4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
+        memcpy(&address.ipv4.sin_addr, ip + 12, 4);
+    } else {
+        address.ipv6
+            = (struct sockaddr_in6){.sin6_family = AF_INET6,
+                                    .sin6_port = htons(port),
+                                    .sin6_scope_id = mca_btl_ib_is_link_local(ip) ? ifindex : 0};
+        memcpy(&address.ipv6.sin6_addr, ip, 16);
+    }
+    return address;
+}
+
+static int cm_open(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause)
+{
+    struct rdma_event_channel *channel = rdma_create_event_channel();
+    if (NULL == channel) {
+        return mca_btl_ib_failed(cause, "rdma_create_event_channel (is rdma_ucm loaded?)", errno);
+    }
+    struct rdma_cm_id *id;
+    if (0 != rdma_create_id(channel, &id, NULL, RDMA_PS_TCP)) {
+        mca_btl_ib_failed(cause, "rdma_create_id", errno);
+        rdma_destroy_event_channel(channel);
+        return -1;
+    }
+    listener->state = id;
+    listener->fd = channel->fd;
+    (void) fcntl(channel->fd, F_SETFL, O_NONBLOCK);
+    mca_btl_ib_local_address_t *address = listener->address;
+    socket_address_t local = socket_address(address->wire.gid, 0, address->ifindex);
+    if (0 != rdma_bind_addr(id, &local.any)) {
+        return mca_btl_ib_failed(cause, "rdma_bind_addr", errno);
+    }
+    if (0 != rdma_listen(id, BACKLOG)) {
+        return mca_btl_ib_failed(cause, "rdma_listen", errno);
+    }
+    address->wire.listener = ntohs(rdma_get_src_port(id));
+    return 0;
+}
+
+static void cm_close(mca_btl_ib_listener_t *listener)
+{
+    struct rdma_cm_id *id = listener->state;
+    if (NULL != id) {
+        struct rdma_event_channel *channel = id->channel;
+        rdma_destroy_id(id);
+        rdma_destroy_event_channel(channel);
+    }
+}
+
+static int cm_request(mca_btl_ib_link_t *link, mca_btl_ib_cause_t *cause)
+{
+    struct rdma_cm_id *listening = mca_btl_ib_listener_of(link)->state;
+    if (0 != rdma_create_id(listening->channel, &link->cm_id, link, RDMA_PS_TCP)) {
+        link->cm_id = NULL;
+        return mca_btl_ib_failed(cause, "rdma_create_id", errno);
+    }
+    /* The kernel derives a VLAN's priority from this. */
+    uint8_t traffic_class = mca_btl_ib_settings.traffic_class;
+    if (BTL_IB_AUTO != mca_btl_ib_settings.traffic_class
+        && 0
+               != rdma_set_option(link->cm_id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
+                                  sizeof(traffic_class))) {
+        return mca_btl_ib_failed(cause, "rdma_set_option", errno);
+    }
+    const mca_btl_ib_local_address_t *ours = link->qp.address;
+    const mca_btl_ib_address_t *theirs = &link->peer->addresses[link->path.remote];
+    socket_address_t from = socket_address(ours->wire.gid, 0, ours->ifindex);
+    socket_address_t to = socket_address(theirs->gid, theirs->listener, ours->ifindex);
+    if (0 != rdma_resolve_addr(link->cm_id, &from.any, &to.any, RESOLVE_MS)) {
+        return mca_btl_ib_failed(cause, "rdma_resolve_addr", errno);
+    }
+    return 0;
+}
+
+static struct rdma_conn_param parameters_of(const mca_btl_ib_link_t *link)
+{
+    return (struct rdma_conn_param){.private_data = &link->said,
+                                    .private_data_len = sizeof(link->said),
+                                    .responder_resources = link->said.read_depth,
+                                    .initiator_depth = link->said.read_depth,
+                                    .retry_count = mca_btl_ib_settings.retry_count,
+                                    .rnr_retry_count = RNR_FOREVER,
+                                    .srq = NULL != link->qp.verbs->srq,
+                                    .qp_num = link->qp.verbs->qp_num};
+}
+
+/* What rdma_cm would set on the way to `state`. Returns the mask, or -1. */
+static int attributes_for(struct rdma_cm_id *id, enum ibv_qp_state state, struct ibv_qp_attr *attr,
+                          mca_btl_ib_cause_t *cause)
+{
+    int mask = 0;
+    *attr = (struct ibv_qp_attr){.qp_state = state};
+    return 0 == rdma_init_qp_attr(id, attr, &mask)
+               ? mask
+               : mca_btl_ib_failed(cause, "rdma_init_qp_attr", errno);
+}
+
+/* The kernel finishes an iWARP queue pair itself; the accepting end takes it to RTR first. */
+static int join_iwarp(mca_btl_ib_link_t *link, struct rdma_cm_id *id, mca_btl_ib_cause_t *cause)
+{
+    if (link->dialled) {
+        return 0;
+    }
+    struct ibv_qp_attr attr;
+    int mask = attributes_for(id, IBV_QPS_RTR, &attr, cause);
+    if (mask < 0) {
+        return -1;
+    }
+    int error = ibv_modify_qp(link->qp.verbs, &attr, mask);
+    return 0 == error ? 0 : mca_btl_ib_failed(cause, "ibv_modify_qp to RTR", error);
+}
+
+static int cm_join(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t *heard,
+                   mca_btl_ib_caller_t *caller, mca_btl_ib_cause_t *cause)
+{
+    struct rdma_cm_id *id = NULL != caller ? caller->cm_id : link->cm_id;
+    int fabric = link->qp.address->wire.fabric;
+    if (BTL_IB_IWARP == fabric) {
+        return join_iwarp(link, id, cause);
+    }
+    struct ibv_qp_attr init;
+    struct ibv_qp_attr ready;
+    if (attributes_for(id, IBV_QPS_INIT, &init, cause) < 0
+        || attributes_for(id, IBV_QPS_RTR, &ready, cause) < 0) {
+        return -1;
+    }
+    mca_btl_ib_qp_terms_t terms = mca_btl_ib_link_terms(link, heard);
+    terms.route = ready.ah_attr;
+    if (BTL_IB_ROCE == fabric) {
+        terms.route.grh.sgid_index = link->qp.address->gid_index;
+    } else {
+        /* The subnet manager knows the whole path; IPoIB's interface fixes the partition. */
+        terms.pkey_index = init.pkey_index;
+        terms.mtu = ready.path_mtu < terms.mtu ? ready.path_mtu : terms.mtu;
+    }
+    mca_btl_ib_route_override(&terms.route);
+    if (0 != mca_btl_ib_qp_connect(&link->qp, &terms, cause)) {
+        return -1;
+    }
+    return NULL != caller || 0 == rdma_establish(id)
+               ? 0
+               : mca_btl_ib_failed(cause, "rdma_establish", errno);
+}
+
+static int cm_answer(mca_btl_ib_caller_t *caller, mca_btl_ib_link_t *link,
+                     const mca_btl_ib_handshake_t *answer, mca_btl_ib_cause_t *cause)
+{
+    if (NULL == link) {
+        return rdma_reject(caller->cm_id, answer, sizeof(*answer));
+    }
+    struct rdma_conn_param parameters = parameters_of(link);
+    if (0 != rdma_accept(caller->cm_id, &parameters)) {
+        return mca_btl_ib_failed(cause, "rdma_accept", errno);
+    }
+    link->cm_id = caller->cm_id;
+    link->cm_id->context = link;
+    caller->cm_id = NULL;
+    return 0;
+}
+
+static void cm_hang_up(mca_btl_ib_link_t *link)
+{
+    if (NULL != link->cm_id) {
+        rdma_destroy_id(link->cm_id); /* tells the peer, and discards the id's unread events */
+        link->cm_id = NULL;
+    }
+}
+
+static void on_connect_request(mca_btl_ib_listener_t *listener, const event_t *event)
+{
+    mca_btl_ib_caller_t caller
+        = {.listener = listener, .request = event->handshake, .cm_id = event->id};
+    if (event->has_handshake) {
+        mca_btl_ib_on_request(&caller);
+    } else {
+        mca_btl_ib_explain("turned away a connection request that is no handshake");
+    }
+    if (NULL != caller.cm_id) {
+        rdma_destroy_id(caller.cm_id); /* rejects it, if that has not been done */
+    }
+}
+
+static mca_btl_ib_cause_t cause_of(const event_t *event)
+{
+    int error = event->status < 0 ? -event->status : 0;
+    switch (event->type) {
+    case RDMA_CM_EVENT_ADDR_ERROR:
+    case RDMA_CM_EVENT_ROUTE_ERROR:
+        return (mca_btl_ib_cause_t){"the peer's address cannot be resolved", error};
+    case RDMA_CM_EVENT_REJECTED:
+        return (mca_btl_ib_cause_t){NO_LISTENER == event->status || ECONNREFUSED == error
+                                        ? "nothing listens at the peer's address"
+                                        : "the connection was rejected",
+                                    0};
+    case RDMA_CM_EVENT_DISCONNECTED:
+        return (mca_btl_ib_cause_t){"the connection was closed", 0};
+    default:
+        return (mca_btl_ib_cause_t){rdma_event_str(event->type), error};
+    }
+}
+
+static void on_link_event(mca_btl_ib_link_t *link, const event_t *event)
+{
+    struct rdma_conn_param parameters = parameters_of(link);
+    mca_btl_ib_cause_t cause = cause_of(event);
+    switch (event->type) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+        if (0 == rdma_resolve_route(event->id, RESOLVE_MS)) {
+            return;
+        }
+        mca_btl_ib_failed(&cause, "rdma_resolve_route", errno);
+        break;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        if (0 == rdma_connect(event->id, &parameters)) {
+            return;
+        }
+        mca_btl_ib_failed(&cause, "rdma_connect", errno);
+        break;
+    case RDMA_CM_EVENT_CONNECT_RESPONSE: /* InfiniBand and RoCE */
+    case RDMA_CM_EVENT_ESTABLISHED:      /* iWARP */
+    case RDMA_CM_EVENT_REJECTED:
+        if (event->has_handshake && link == mca_btl_ib_awaiting(&event->handshake)) {
+            mca_btl_ib_on_answer(link, &event->handshake);
+            return;
+        }
+        if (RDMA_CM_EVENT_ESTABLISHED == event->type && link->was_up) {
+            return;
+        }
+        break;
+    case RDMA_CM_EVENT_ADDR_CHANGE: /* a bond has changed its active port; traffic will tell */
+    case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+        return;
+    default:
+        break;
+    }
+    mca_btl_ib_on_trouble(link, cause);
+}
+
+static void cm_poll(mca_btl_ib_listener_t *listener)
+{
+    struct rdma_cm_id *listening = listener->state;
+    struct rdma_cm_event *raw;
+    while (0 == rdma_get_cm_event(listening->channel, &raw)) {
+        event_t event = {.type = raw->event, .status = raw->status, .id = raw->id};
+        event.has_handshake = mca_btl_ib_handshake_read(
+            raw->param.conn.private_data, raw->param.conn.private_data_len, &event.handshake);
+        rdma_ack_cm_event(raw);
+        if (RDMA_CM_EVENT_CONNECT_REQUEST == event.type) {
+            on_connect_request(listener, &event);
+        } else if (listening != event.id) {
+            on_link_event(event.id->context, &event);
+        }
+    }
+}
+
+const mca_btl_ib_method_t mca_btl_ib_method_rdmacm = {
+    .open = cm_open,
+    .close = cm_close,
+    .poll = cm_poll,
+    .request = cm_request,
+    .join = cm_join,
+    .answer = cm_answer,
+    .hang_up = cm_hang_up,
+};

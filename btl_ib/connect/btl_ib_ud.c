@@ -1,0 +1,249 @@
+/* The handshake in unreliable datagrams, which needs no IP address. A datagram that cannot be sent
+ * just now is as good as lost, and the end that dialled will repeat its request. */
+#include "btl_ib/connect/btl_ib_method.h"
+#include "btl_ib/fabric/btl_ib_pinning.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SLOTS = 64, /* each for sending and for receiving; wr_id is the slot's index */
+    SLOT_SIZE = 256,
+    GRH_SIZE = 40,     /* precedes every datagram, whether it had one or not */
+    QKEY = 0x69624d50, /* the top bit needs privilege */
+};
+
+typedef struct {
+    struct ibv_comp_channel *channel;
+    struct ibv_cq *cq;
+    struct ibv_qp *qp;
+    struct ibv_mr *slots;
+    struct ibv_ah *routes[SLOTS]; /* of the sends in flight, which need them until they complete */
+} ud_t;
+
+static char *slot_at(const ud_t *ud, uint64_t index)
+{
+    return (char *) ud->slots->addr + index * SLOT_SIZE;
+}
+
+static int post_receive(ud_t *ud, uint64_t index)
+{
+    struct ibv_sge sge = {(uintptr_t) slot_at(ud, index), SLOT_SIZE, ud->slots->lkey};
+    struct ibv_recv_wr request = {.wr_id = index, .sg_list = &sge, .num_sge = 1};
+    struct ibv_recv_wr *refused;
+    return abs(ibv_post_recv(ud->qp, &request, &refused));
+}
+
+static void forget_route(ud_t *ud, uint64_t index)
+{
+    if (NULL != ud->routes[index]) {
+        ibv_destroy_ah(ud->routes[index]);
+        ud->routes[index] = NULL;
+    }
+}
+
+/* From any state to RTS with every receive posted. The queue pair keeps its published number. */
+static int restart(mca_btl_ib_listener_t *listener)
+{
+    static const struct {
+        enum ibv_qp_state state;
+        int mask;
+    } steps[] = {{IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY},
+                 {IBV_QPS_RTR, 0},
+                 {IBV_QPS_RTS, IBV_QP_SQ_PSN}};
+    ud_t *ud = listener->state;
+    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RESET,
+                               .qkey = QKEY,
+                               .pkey_index = listener->address->pkey_index,
+                               .port_num = mca_btl_ib_port_of(listener->address)->number};
+    int error = ibv_modify_qp(ud->qp, &attr, IBV_QP_STATE);
+    struct ibv_wc stale;
+    while (ibv_poll_cq(ud->cq, 1, &stale) > 0) {
+    }
+    for (int i = 0; i < 3 && 0 == error; ++i) {
+        attr.qp_state = steps[i].state;
+        error = ibv_modify_qp(ud->qp, &attr, IBV_QP_STATE | steps[i].mask);
+    }
+    error = 0 == error ? ibv_req_notify_cq(ud->cq, 0) : error;
+    for (int i = 0; i < SLOTS && 0 == error; ++i) {
+        forget_route(ud, i);
+        error = post_receive(ud, SLOTS + i);
+    }
+    return error;
+}
+
+static int ud_open(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause)
+{
+    mca_btl_ib_device_t *device = mca_btl_ib_port_of(listener->address)->device;
+    ud_t *ud = listener->state = calloc(1, sizeof(*ud));
+    if (NULL == ud || NULL == (ud->channel = ibv_create_comp_channel(device->context))) {
+        return mca_btl_ib_failed(cause, "ibv_create_comp_channel", errno);
+    }
+    listener->fd = ud->channel->fd;
+    (void) fcntl(listener->fd, F_SETFL, O_NONBLOCK);
+    ud->cq = ibv_create_cq(device->context, 2 * SLOTS, NULL, ud->channel, 0);
+    if (NULL == ud->cq) {
+        return mca_btl_ib_failed(cause, "ibv_create_cq", errno);
+    }
+    struct ibv_qp_init_attr wanted = {
+        .send_cq = ud->cq,
+        .recv_cq = ud->cq,
+        .cap = {.max_send_wr = SLOTS, .max_recv_wr = SLOTS, .max_send_sge = 1, .max_recv_sge = 1},
+        .qp_type = IBV_QPT_UD,
+    };
+    ud->qp = ibv_create_qp(device->pd, &wanted);
+    if (NULL == ud->qp) {
+        return mca_btl_ib_failed(cause, "ibv_create_qp", errno);
+    }
+    listener->address->wire.listener = ud->qp->qp_num;
+    return 0;
+}
+
+static int ud_start(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause)
+{
+    ud_t *ud = listener->state;
+    ud->slots = mca_btl_ib_pin_new(mca_btl_ib_port_of(listener->address)->device,
+                                   (size_t) 2 * SLOTS * SLOT_SIZE, IBV_ACCESS_LOCAL_WRITE, cause);
+    if (NULL == ud->slots) {
+        return -1;
+    }
+    int error = restart(listener);
+    return 0 == error ? 0 : mca_btl_ib_failed(cause, "starting the UD queue pair", error);
+}
+
+static void ud_close(mca_btl_ib_listener_t *listener)
+{
+    ud_t *ud = listener->state;
+    if (NULL == ud) {
+        return;
+    }
+    if (NULL != ud->qp) {
+        ibv_destroy_qp(ud->qp);
+    }
+    for (int i = 0; i < SLOTS; ++i) {
+        forget_route(ud, i);
+    }
+    mca_btl_ib_unpin_and_free(ud->slots);
+    if (NULL != ud->cq) {
+        ibv_destroy_cq(ud->cq);
+    }
+    if (NULL != ud->channel) {
+        ibv_destroy_comp_channel(ud->channel);
+    }
+    free(ud);
+}
+
+static int send_datagram(mca_btl_ib_listener_t *listener, const mca_btl_ib_address_t *to,
+                         const mca_btl_ib_handshake_t *handshake, mca_btl_ib_cause_t *cause)
+{
+    ud_t *ud = listener->state;
+    int index = 0;
+    while (index < SLOTS && NULL != ud->routes[index]) {
+        ++index;
+    }
+    if (SLOTS == index) {
+        return 0;
+    }
+    struct ibv_ah_attr route = mca_btl_ib_route(listener->address, to);
+    ud->routes[index] = ibv_create_ah(ud->qp->pd, &route);
+    if (NULL == ud->routes[index]) {
+        return mca_btl_ib_failed(cause, "ibv_create_ah", errno);
+    }
+    const mca_btl_ib_datagram_t datagram = {*handshake, listener->address->wire};
+    memcpy(slot_at(ud, index), &datagram, sizeof(datagram));
+    struct ibv_sge sge = {(uintptr_t) slot_at(ud, index), sizeof(datagram), ud->slots->lkey};
+    struct ibv_send_wr request = {.wr_id = index,
+                                  .sg_list = &sge,
+                                  .num_sge = 1,
+                                  .opcode = IBV_WR_SEND,
+                                  .send_flags = IBV_SEND_SIGNALED,
+                                  .wr.ud = {ud->routes[index], to->listener, QKEY}};
+    struct ibv_send_wr *refused;
+    if (0 != ibv_post_send(ud->qp, &request, &refused)) {
+        forget_route(ud, index); /* the queue pair has failed, and ud_poll will see that */
+    }
+    return 0;
+}
+
+static void on_datagram(mca_btl_ib_listener_t *listener, const struct ibv_wc *completion)
+{
+    ud_t *ud = listener->state;
+    mca_btl_ib_datagram_t datagram;
+    bool sound = mca_btl_ib_datagram_read(slot_at(ud, completion->wr_id) + GRH_SIZE,
+                                          completion->byte_len - GRH_SIZE, &datagram);
+    (void) post_receive(ud, completion->wr_id);
+    if (!sound) {
+        mca_btl_ib_explain("turned away a datagram that is no handshake");
+    } else if (BTL_IB_REQUEST == datagram.handshake.kind) {
+        mca_btl_ib_on_request(&(mca_btl_ib_caller_t){
+            .listener = listener, .request = datagram.handshake, .sender = &datagram.sender});
+    } else {
+        mca_btl_ib_link_t *link = mca_btl_ib_awaiting(&datagram.handshake);
+        if (NULL != link) {
+            mca_btl_ib_on_answer(link, &datagram.handshake);
+        }
+    }
+}
+
+static void ud_poll(mca_btl_ib_listener_t *listener)
+{
+    ud_t *ud = listener->state;
+    struct ibv_cq *cq;
+    void *context;
+    while (0 == ibv_get_cq_event(ud->channel, &cq, &context)) {
+        ibv_ack_cq_events(cq, 1);
+    }
+    /* Before polling, or a completion could slip in between and wake nobody. */
+    (void) ibv_req_notify_cq(ud->cq, 0);
+    struct ibv_wc completion;
+    while (ibv_poll_cq(ud->cq, 1, &completion) > 0) {
+        if (IBV_WC_SUCCESS != completion.status) {
+            /* Even a stranger's oversized datagram can stop the queue pair. */
+            int error = restart(listener);
+            if (0 != error) {
+                mca_btl_ib_announce_device_failure(mca_btl_ib_port_of(listener->address),
+                                                   "its UD queue pair cannot be restarted");
+            }
+        } else if (completion.wr_id < SLOTS) {
+            forget_route(ud, completion.wr_id);
+        } else {
+            on_datagram(listener, &completion);
+        }
+    }
+}
+
+static int ud_request(mca_btl_ib_link_t *link, mca_btl_ib_cause_t *cause)
+{
+    return send_datagram(mca_btl_ib_listener_of(link), &link->peer->addresses[link->path.remote],
+                         &link->said, cause);
+}
+
+static int ud_join(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t *heard,
+                   mca_btl_ib_caller_t *caller, mca_btl_ib_cause_t *cause)
+{
+    mca_btl_ib_qp_terms_t terms = mca_btl_ib_link_terms(link, heard);
+    terms.route = mca_btl_ib_route(link->qp.address,
+                                   NULL != caller ? caller->sender
+                                                  : &link->peer->addresses[link->path.remote]);
+    return mca_btl_ib_qp_connect(&link->qp, &terms, cause);
+}
+
+static int ud_answer(mca_btl_ib_caller_t *caller, mca_btl_ib_link_t *link,
+                     const mca_btl_ib_handshake_t *answer, mca_btl_ib_cause_t *cause)
+{
+    (void) link;
+    return send_datagram(caller->listener, caller->sender, answer, cause);
+}
+
+const mca_btl_ib_method_t mca_btl_ib_method_ud = {
+    .lossy = true,
+    .open = ud_open,
+    .start = ud_start,
+    .close = ud_close,
+    .poll = ud_poll,
+    .request = ud_request,
+    .join = ud_join,
+    .answer = ud_answer,
+};

@@ -1,0 +1,116 @@
+#include "btl_ib/fabric/btl_ib_fabric.h"
+
+#include "btl_ib/fabric/btl_ib_cq.h"
+#include "btl_ib/fabric/btl_ib_receives.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+mca_btl_ib_fabric_t mca_btl_ib_fabric;
+static mca_btl_ib_fabric_t *const fabric = &mca_btl_ib_fabric;
+static int adapter_of_device[BTL_IB_MAX_PORTS];
+
+static mca_btl_ib_device_t *open_device(mca_btl_ib_survey_t *survey,
+                                        mca_btl_ib_surveyed_port_t *port)
+{
+    for (int i = 0; i < fabric->device_count; ++i) {
+        if (port->context == fabric->devices[i].context) {
+            return &fabric->devices[i];
+        }
+    }
+    struct ibv_pd *pd = ibv_alloc_pd(port->context);
+    if (NULL == pd) {
+        mca_btl_ib_pass_over(port, "ibv_alloc_pd failed: %s", strerror(errno));
+        return NULL;
+    }
+    (void) fcntl(port->context->async_fd, F_SETFL, O_NONBLOCK);
+    int index = fabric->device_count++;
+    fabric->devices[index] = (mca_btl_ib_device_t){.context = port->context,
+                                                   .pd = pd,
+                                                   .limits = port->limits,
+                                                   .index = index,
+                                                   .iwarp = BTL_IB_IWARP == port->fabric,
+                                                   .inline_ceiling = UINT32_MAX};
+    adapter_of_device[index] = port->adapter;
+    survey->contexts[port->adapter] = NULL;
+    return &fabric->devices[index];
+}
+
+static void add_port(const mca_btl_ib_surveyed_port_t *surveyed, mca_btl_ib_device_t *device,
+                     uint8_t flags)
+{
+    int index = fabric->port_count++;
+    mca_btl_ib_port_t *port = &fabric->ports[index];
+    *port = (mca_btl_ib_port_t){.device = device, .number = surveyed->number};
+    memcpy(port->name, surveyed->name, sizeof(port->name));
+    for (int i = 0; i < surveyed->address_count; ++i) {
+        mca_btl_ib_local_address_t *address = &fabric->addresses[fabric->address_count++];
+        *address = surveyed->addresses[i];
+        address->wire.port = index;
+        address->wire.device = device->index;
+        address->wire.flags |= flags;
+    }
+}
+
+bool mca_btl_ib_fabric_open(mca_btl_ib_survey_t *survey, const mca_btl_ib_ranking_t *ranking)
+{
+    memset(fabric, 0, sizeof(*fabric));
+    int anchor_adapter = survey->ports[ranking->anchor].adapter;
+    for (int i = 0; i < ranking->count; ++i) {
+        mca_btl_ib_surveyed_port_t *port = &survey->ports[ranking->ports[i]];
+        mca_btl_ib_device_t *device = open_device(survey, port);
+        if (NULL == device) {
+            mca_btl_ib_fabric_close(survey);
+            return false;
+        }
+        bool atomics = anchor_adapter == port->adapter && mca_btl_ib_has_atomics(device);
+        add_port(port, device,
+                 (i >= ranking->rail_count ? BTL_IB_ADDRESS_SPARE : 0)
+                     | (atomics ? BTL_IB_ADDRESS_ATOMICS : 0));
+    }
+    for (int i = 0; i < survey->port_count; ++i) {
+        const mca_btl_ib_surveyed_port_t *port = &survey->ports[i];
+        fabric->several_adapters |= '\0' == port->passed_over[0] && anchor_adapter != port->adapter;
+    }
+    return true;
+}
+
+void mca_btl_ib_fabric_close(mca_btl_ib_survey_t *survey)
+{
+    mca_btl_ib_cqs_destroy();
+    for (int i = 0; i < fabric->device_count; ++i) {
+        mca_btl_ib_device_t *device = &fabric->devices[i];
+        mca_btl_ib_receives_destroy(device->shared);
+        ibv_dealloc_pd(device->pd);
+        if (NULL != survey) {
+            survey->contexts[adapter_of_device[i]] = device->context;
+        } else {
+            ibv_close_device(device->context);
+        }
+    }
+    fabric->device_count = fabric->port_count = fabric->address_count = 0;
+}
+
+void mca_btl_ib_fabric_refresh_gids(const mca_btl_ib_port_t *port)
+{
+    struct ibv_port_attr attr;
+    if (0 != ibv_query_port(port->device->context, port->number, &attr)) {
+        return;
+    }
+    for (int index = 0; index < attr.gid_tbl_len; ++index) {
+        struct ibv_gid_entry entry;
+        if (0 != ibv_query_gid_ex(port->device->context, port->number, index, &entry, 0)) {
+            continue;
+        }
+        bool version_1 = IBV_GID_TYPE_ROCE_V1 == entry.gid_type;
+        for (int i = 0; i < fabric->address_count; ++i) {
+            mca_btl_ib_local_address_t *address = &fabric->addresses[i];
+            if (port == mca_btl_ib_port_of(address) && entry.ndev_ifindex == address->ifindex
+                && version_1 == !!(address->wire.flags & BTL_IB_ADDRESS_ROCE_V1)
+                && 0 == memcmp(entry.gid.raw, address->wire.gid, 16)) {
+                address->gid_index = index;
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+#include "opal_config.h"
+
+#include "btl_ib/fabric/btl_ib_log.h"
+
+#include "opal/mca/base/base.h"
+#include "opal/util/output.h"
+#include "opal/util/proc.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+int mca_btl_ib_verbose_stream = -1;
+
+__attribute__((format(printf, 2, 0))) static void append(mca_btl_ib_text_t *text,
+                                                         const char *format, va_list arguments)
+{
+    size_t room = sizeof(text->text) - text->length;
+    int wanted = vsnprintf(text->text + text->length, room, format, arguments);
+    if (wanted > 0) {
+        text->length += (size_t) wanted < room ? (size_t) wanted : room - 1;
+    }
+}
+
+#define APPEND_ARGUMENTS(text, format)                                                             \
+    do {                                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        append(text, format, arguments);                                                           \
+        va_end(arguments);                                                                         \
+    } while (0)
+
+void mca_btl_ib_append(mca_btl_ib_text_t *text, const char *format, ...)
+{
+    APPEND_ARGUMENTS(text, format);
+}
+
+void mca_btl_ib_append_cause(mca_btl_ib_text_t *text, mca_btl_ib_cause_t cause)
+{
+    mca_btl_ib_append(text, "%s", cause.what);
+    if (0 != cause.error) {
+        mca_btl_ib_append(text, ": %s", strerror(cause.error));
+    }
+}
+
+void mca_btl_ib_say(const char *format, ...)
+{
+    mca_btl_ib_text_t line = {0};
+    APPEND_ARGUMENTS(&line, format);
+    /* One write, so that the lines of several ranks do not mix. */
+    (void) fprintf(stderr, "btl/ib: %s\n", line.text);
+}
+
+void mca_btl_ib_say_once_per_host(const char *format, ...)
+{
+    if (0 == opal_process_info.my_local_rank) {
+        mca_btl_ib_text_t line = {0};
+        APPEND_ARGUMENTS(&line, format);
+        mca_btl_ib_say("host %s: %s", mca_btl_ib_host(), line.text);
+    }
+}
+
+bool mca_btl_ib_explaining(void)
+{
+    return opal_output_get_verbosity(mca_btl_ib_verbose_stream) >= MCA_BASE_VERBOSE_COMPONENT;
+}
+
+void mca_btl_ib_explain(const char *format, ...)
+{
+    if (mca_btl_ib_explaining()) {
+        mca_btl_ib_text_t line = {0};
+        APPEND_ARGUMENTS(&line, format);
+        opal_output(mca_btl_ib_verbose_stream, "btl/ib: rank %u: %s", OPAL_PROC_MY_NAME.vpid,
+                    line.text);
+    }
+}
+
+const char *mca_btl_ib_host(void)
+{
+    return NULL != opal_process_info.nodename ? opal_process_info.nodename : "(unnamed)";
+}

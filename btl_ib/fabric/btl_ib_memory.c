@@ -1,0 +1,219 @@
+#include "btl_ib/fabric/btl_ib_memory.h"
+
+#include "btl_ib/fabric/btl_ib_pinning.h"
+
+#include "opal/mca/rcache/base/base.h"
+
+#include <errno.h>
+
+/* Free lists ask for every access; this flag tells their registrations apart. */
+#define OWN_BUFFERS MCA_RCACHE_FLAGS_MOD_RESV0
+
+static struct {
+    mca_rcache_base_module_t *cache;
+    /* The cache can evict an entry that another thread has just found, so we take turns. */
+    opal_mutex_t lock;
+    mca_btl_ib_registration_t *windows;
+    bool relaxed_ordering;
+    bool told_of_limit;
+} memory;
+
+static bool is_window(const mca_rcache_base_registration_t *entry)
+{
+    return !(entry->flags & OWN_BUFFERS) && (entry->access_flags & MCA_RCACHE_ACCESS_REMOTE_ATOMIC);
+}
+
+static int verbs_access(const mca_rcache_base_registration_t *entry,
+                        const mca_btl_ib_device_t *device)
+{
+    if (entry->flags & OWN_BUFFERS) {
+        return IBV_ACCESS_LOCAL_WRITE;
+    }
+    int access = 0;
+    if (entry->access_flags & MCA_RCACHE_ACCESS_REMOTE_READ) {
+        access |= IBV_ACCESS_REMOTE_READ;
+    }
+    if (entry->access_flags & MCA_RCACHE_ACCESS_LOCAL_WRITE) {
+        /* On iWARP the answer to a read arrives as a remote write. */
+        access |= IBV_ACCESS_LOCAL_WRITE | (device->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+    }
+    if (entry->access_flags & MCA_RCACHE_ACCESS_REMOTE_WRITE) {
+        access |= IBV_ACCESS_REMOTE_WRITE;
+    }
+    if (is_window(entry)) {
+        return access | (mca_btl_ib_has_atomics(device) ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+    }
+    return access | (memory.relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0);
+}
+
+static void unpin_first(mca_btl_ib_registration_t *registration, int count)
+{
+    for (int i = 0; i < count; ++i) {
+        mca_btl_ib_unpin(registration->mrs[i]);
+    }
+}
+
+/* OPAL_ERR_OUT_OF_RESOURCE makes the cache evict and call again. */
+static int pin_everywhere(void *unused, void *base, size_t size,
+                          mca_rcache_base_registration_t *entry)
+{
+    (void) unused;
+    mca_btl_ib_registration_t *registration = (mca_btl_ib_registration_t *) entry;
+    int count = mca_btl_ib_fabric.device_count;
+    /* A message can be copied instead; windows and our own buffers have no such way out. */
+    if (!(entry->flags & OWN_BUFFERS) && !is_window(entry)
+        && !mca_btl_ib_may_pin((uint64_t) size * count)) {
+        return OPAL_ERR_OUT_OF_RESOURCE;
+    }
+    registration->handle = (mca_btl_base_registration_handle_t){{0}};
+    for (int i = 0; i < count; ++i) {
+        mca_btl_ib_device_t *device = &mca_btl_ib_fabric.devices[i];
+        struct ibv_mr *mr = mca_btl_ib_pin(device, base, size, verbs_access(entry, device));
+        if (NULL == mr) {
+            int rc = ENOMEM == errno || EAGAIN == errno ? OPAL_ERR_OUT_OF_RESOURCE : OPAL_ERROR;
+            unpin_first(registration, i);
+            return rc;
+        }
+        registration->mrs[i] = mr;
+        registration->lkeys[i] = mr->lkey;
+        registration->handle.rkeys[i] = mr->rkey;
+    }
+    if (is_window(entry)) {
+        registration->next_window = memory.windows;
+        memory.windows = registration;
+    }
+    return OPAL_SUCCESS;
+}
+
+static int unpin_everywhere(void *unused, mca_rcache_base_registration_t *entry)
+{
+    (void) unused;
+    mca_btl_ib_registration_t *registration = (mca_btl_ib_registration_t *) entry;
+    if (is_window(entry)) {
+        mca_btl_ib_registration_t **link = &memory.windows;
+        while (registration != *link) {
+            link = &(*link)->next_window;
+        }
+        *link = registration->next_window;
+    }
+    unpin_first(registration, mca_btl_ib_fabric.device_count);
+    return OPAL_SUCCESS;
+}
+
+/* Without it, an adapter on an AMD EPYC writes to memory at a fraction of its link's speed. */
+static bool platform_needs_relaxed_ordering(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
+bool mca_btl_ib_memory_open(void)
+{
+    mca_rcache_base_resources_t resources = {.cache_name = "btl_ib",
+                                             .sizeof_reg = sizeof(mca_btl_ib_registration_t),
+                                             .register_mem = pin_everywhere,
+                                             .deregister_mem = unpin_everywhere};
+    memory.cache = mca_rcache_base_module_create("grdma", NULL, &resources);
+    if (NULL == memory.cache) {
+        return false;
+    }
+    OBJ_CONSTRUCT(&memory.lock, opal_mutex_t);
+    memory.windows = NULL;
+    int wanted = mca_btl_ib_settings.relaxed_ordering;
+    memory.relaxed_ordering = BTL_IB_AUTO == wanted ? platform_needs_relaxed_ordering() : wanted;
+    mca_btl_ib_explain("relaxed ordering is %s: %s", memory.relaxed_ordering ? "on" : "off",
+                       BTL_IB_AUTO == wanted ? "the default for this processor"
+                                             : "set by btl_ib_relaxed_ordering");
+    return true;
+}
+
+void mca_btl_ib_memory_close(void)
+{
+    mca_rcache_base_module_destroy(memory.cache);
+    OBJ_DESTRUCT(&memory.lock);
+}
+
+BTL_IB_COLD static void tell_of_limit(size_t size, bool window)
+{
+    if (memory.told_of_limit && !window) {
+        return;
+    }
+    memory.told_of_limit = true;
+    mca_btl_ib_text_t advice = {0};
+    mca_btl_ib_append_limit_advice(&advice);
+    mca_btl_ib_say("host %s rank %u: cannot pin %zu KiB for %s. %s", mca_btl_ib_host(),
+                   OPAL_PROC_MY_NAME.vpid, (size + 1023) >> 10,
+                   window ? "a window" : "a message; such messages are copied, which costs speed",
+                   advice.text);
+}
+
+mca_btl_base_registration_handle_t *mca_btl_ib_register(void *base, size_t size, uint32_t flags)
+{
+    int32_t access = (int32_t) (flags & MCA_RCACHE_ACCESS_ANY);
+    if (access & (MCA_RCACHE_ACCESS_REMOTE_WRITE | MCA_RCACHE_ACCESS_REMOTE_ATOMIC)) {
+        /* Verbs demands the first, and the read that confirms a put needs the second. */
+        access |= MCA_RCACHE_ACCESS_LOCAL_WRITE | MCA_RCACHE_ACCESS_REMOTE_READ;
+    }
+    bool window = access & MCA_RCACHE_ACCESS_REMOTE_ATOMIC;
+    mca_rcache_base_registration_t *entry = NULL;
+    OPAL_THREAD_LOCK(&memory.lock);
+    /* What can never fit must not empty the cache on its way to failing. */
+    int rc = size > mca_btl_ib_pinning_limit()
+                 ? OPAL_ERR_OUT_OF_RESOURCE
+                 : memory.cache->rcache_register(memory.cache, base, size, 0, access, &entry);
+    if (OPAL_UNLIKELY(OPAL_ERR_OUT_OF_RESOURCE == rc)) {
+        tell_of_limit(size, window);
+    }
+    OPAL_THREAD_UNLOCK(&memory.lock);
+    return OPAL_SUCCESS == rc ? &((mca_btl_ib_registration_t *) entry)->handle : NULL;
+}
+
+void mca_btl_ib_deregister(mca_btl_base_registration_handle_t *handle)
+{
+    OPAL_THREAD_LOCK(&memory.lock);
+    memory.cache->rcache_deregister(memory.cache, &mca_btl_ib_registration_of(handle)->base);
+    OPAL_THREAD_UNLOCK(&memory.lock);
+}
+
+bool mca_btl_ib_memory_allows_atomic(const mca_btl_base_registration_handle_t *handle,
+                                     uint64_t address)
+{
+    OPAL_THREAD_LOCK(&memory.lock);
+    const mca_btl_ib_registration_t *window = memory.windows;
+    while (NULL != window && 0 != memcmp(&window->handle, handle, sizeof(*handle))) {
+        window = window->next_window;
+    }
+    /* Registrations end on page boundaries, so an aligned word that starts inside is inside. */
+    bool allowed = NULL != window && window->base.ref_count > 0 && 0 == address % 8
+                   && (uintptr_t) window->base.base <= address
+                   && address <= (uintptr_t) window->base.bound;
+    OPAL_THREAD_UNLOCK(&memory.lock);
+    return allowed;
+}
+
+void mca_btl_ib_memory_trim(void)
+{
+    if (!mca_btl_ib_may_pin(0)) {
+        OPAL_THREAD_LOCK(&memory.lock);
+        while (!mca_btl_ib_may_pin(0) && memory.cache->rcache_evict(memory.cache)) {
+        }
+        OPAL_THREAD_UNLOCK(&memory.lock);
+    }
+}
+
+void mca_btl_ib_memory_back_list(opal_free_list_t *list)
+{
+    list->fl_rcache = memory.cache;
+    list->fl_rcache_reg_flags |= OWN_BUFFERS | MCA_RCACHE_FLAGS_CACHE_BYPASS;
+}
+
+opal_free_list_item_t *mca_btl_ib_memory_grow_list(opal_free_list_t *list)
+{
+    OPAL_THREAD_LOCK(&memory.lock);
+    opal_free_list_item_t *item = opal_free_list_get_st(list);
+    OPAL_THREAD_UNLOCK(&memory.lock);
+    return item;
+}

@@ -1,0 +1,28 @@
+/* Which of our addresses talks to which of a peer's. Both ends compute the same answer. */
+#ifndef MCA_BTL_IB_PAIRING_H
+#define MCA_BTL_IB_PAIRING_H
+
+#include "btl_ib/fabric/btl_ib_address.h"
+
+enum {
+    BTL_IB_MAX_PATHS = BTL_IB_MAX_PORTS * BTL_IB_MAX_PORTS
+};
+
+typedef struct {
+    uint8_t local, remote; /* indices into the two address lists */
+} mca_btl_ib_path_t;
+
+typedef struct {
+    /* First the rails, which share no port, best first; then paths to fall back on. */
+    mca_btl_ib_path_t paths[BTL_IB_MAX_PATHS];
+    uint8_t path_count, rail_count;
+    const char *reason; /* why these pair, or why none does */
+    bool misconfigured; /* none pairs, though the two are on one network */
+} mca_btl_ib_pairing_t;
+
+/* Exactly one of the two ends passes `leading` as true. */
+void mca_btl_ib_pair(const mca_btl_ib_address_t *local, int local_count,
+                     const mca_btl_ib_address_t *remote, int remote_count, bool leading,
+                     mca_btl_ib_pairing_t *pairing);
+
+#endif

@@ -1,0 +1,102 @@
+#include "btl_ib/fabric/btl_ib_ranking.h"
+
+#include <string.h>
+
+/* What does not depend on the rank. Negative when `a` is better. */
+static int compare_links(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b)
+{
+    bool a_weak = mca_btl_ib_address_grade(a) >= BTL_IB_LAST_RESORT;
+    bool b_weak = mca_btl_ib_address_grade(b) >= BTL_IB_LAST_RESORT;
+    if (a_weak != b_weak) {
+        return a_weak - b_weak;
+    }
+    if (a->fabric != b->fabric) {
+        return a->fabric - b->fabric;
+    }
+    return (b->speed > a->speed) - (b->speed < a->speed);
+}
+
+/* The lowest address breaks ties, so that hosts agree on a subnet whatever their device order. */
+static int find_anchor(const mca_btl_ib_contender_t *contenders, int count)
+{
+    int best = 0;
+    for (int i = 1; i < count; ++i) {
+        const mca_btl_ib_address_t *a = &contenders[i].address;
+        const mca_btl_ib_address_t *b = &contenders[best].address;
+        int order = compare_links(a, b);
+        if ((0 != order ? order : memcmp(a->gid, b->gid, 16)) < 0) {
+            best = i;
+        }
+    }
+    return best;
+}
+
+static bool is_taken(const mca_btl_ib_ranking_t *ranking, int contender)
+{
+    for (int i = 0; i < ranking->count; ++i) {
+        if (contender == ranking->ports[i]) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static int compare_contenders(const mca_btl_ib_contender_t *contenders, int a, int b,
+                              const mca_btl_ib_ranking_t *ranking)
+{
+    int order = compare_links(&contenders[a].address, &contenders[b].address);
+    if (0 != order) {
+        return order;
+    }
+    if (contenders[a].distance != contenders[b].distance) {
+        return contenders[a].distance - contenders[b].distance;
+    }
+    for (int i = 0; i < ranking->count; ++i) {
+        int used = contenders[ranking->ports[i]].adapter;
+        order += (used == contenders[a].adapter) - (used == contenders[b].adapter);
+    }
+    return order;
+}
+
+static int next_port(const mca_btl_ib_contender_t *contenders, int count, unsigned local_rank,
+                     const mca_btl_ib_ranking_t *ranking)
+{
+    int equals[BTL_IB_MAX_SURVEYED_PORTS];
+    unsigned equal_count = 0;
+    for (int i = 0; i < count; ++i) {
+        if (is_taken(ranking, i)) {
+            continue;
+        }
+        int order = 0 == equal_count ? 0 : compare_contenders(contenders, i, equals[0], ranking);
+        if (order < 0) {
+            equal_count = 0;
+        }
+        if (order <= 0) {
+            equals[equal_count++] = i;
+        }
+    }
+    if (0 == equal_count) {
+        return -1;
+    }
+    /* Launchers deal ranks to two sockets either in blocks or in turn, and a socket then sees
+     * only even or only odd ranks. With the halved rank added, both cover every port. */
+    return equals[(local_rank + (2 == equal_count ? local_rank / 2 : 0)) % equal_count];
+}
+
+void mca_btl_ib_rank_ports(const mca_btl_ib_contender_t *contenders, int count, int max_rails,
+                           unsigned local_rank, mca_btl_ib_ranking_t *ranking)
+{
+    *ranking = (mca_btl_ib_ranking_t){.anchor = find_anchor(contenders, count)};
+    while (ranking->count < max_rails) {
+        int port = next_port(contenders, count, local_rank, ranking);
+        if (port < 0) {
+            break;
+        }
+        ranking->ports[ranking->count++] = port;
+    }
+    ranking->rail_count = ranking->count;
+    if (!is_taken(ranking, ranking->anchor)) {
+        ranking->count += ranking->count < BTL_IB_MAX_PORTS;
+        ranking->ports[ranking->count - 1] = ranking->anchor;
+    }
+}

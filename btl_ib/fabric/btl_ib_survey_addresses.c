@@ -1,0 +1,319 @@
+/* Finds a port's addresses in its GID and partition tables and on its network interfaces. */
+#include "btl_ib/fabric/btl_ib_survey.h"
+
+#include <arpa/inet.h>
+#include <netpacket/packet.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    MAX_FOUND = 128,
+    MAX_READ_DEPTH = 16,
+    IPOIB_ADDRESS_SIZE = 20
+};
+
+typedef struct {
+    uint8_t ip[16];
+    int prefix_bits;
+    char interface[IF_NAMESIZE];
+} ip_t;
+
+typedef struct {
+    mca_btl_ib_survey_t *survey;
+    mca_btl_ib_surveyed_port_t *port;
+    mca_btl_ib_local_address_t common; /* what all of the port's addresses share */
+    ip_t ips[MAX_FOUND];               /* on the port's interfaces */
+    int ip_count;
+    mca_btl_ib_local_address_t found[MAX_FOUND];
+    int found_count;
+    bool named;    /* an entry of the list in force gives this device or port */
+    bool filtered; /* the list has ruled out an address */
+} search_t;
+
+static const mca_btl_ib_patterns_t *list_in_force(void)
+{
+    return mca_btl_ib_settings.include.count > 0 ? &mca_btl_ib_settings.include
+                                                 : &mca_btl_ib_settings.exclude;
+}
+
+static bool list_names_ip(search_t *search, const ip_t *ip)
+{
+    const mca_btl_ib_patterns_t *list = list_in_force();
+    uint32_t matched = 0;
+    for (int i = 0; i < list->count; ++i) {
+        matched |= (uint32_t) mca_btl_ib_pattern_names_ip(&list->patterns[i], ip->interface, ip->ip)
+                   << i;
+    }
+    search->survey->patterns_matched |= matched;
+    return 0 != matched;
+}
+
+static void match_port(search_t *search)
+{
+    const mca_btl_ib_patterns_t *list = list_in_force();
+    const char *device = ibv_get_device_name(search->port->verbs_device);
+    for (int i = 0; i < list->count; ++i) {
+        if (mca_btl_ib_pattern_names_port(&list->patterns[i], device, search->port->number)) {
+            search->survey->patterns_matched |= 1U << i;
+            search->named = true;
+        }
+    }
+    mca_btl_ib_append(&search->survey->choices, " %s", search->port->name);
+}
+
+/* `ip` is NULL for an address that stands for the whole port. To exclude a range is to exclude
+ * its interface, or the link would stay in use under its other addresses. */
+static bool list_allows(search_t *search, const ip_t *ip)
+{
+    bool including = mca_btl_ib_settings.include.count > 0;
+    bool listed = search->named;
+    for (int i = 0; i < search->ip_count; ++i) {
+        const ip_t *other = &search->ips[i];
+        if (NULL == ip || ip == other
+            || (!including && 0 == strcmp(ip->interface, other->interface))) {
+            listed |= list_names_ip(search, other);
+        }
+    }
+    return listed == including;
+}
+
+static void add(search_t *search, mca_btl_ib_local_address_t address, const ip_t *ip)
+{
+    if (!list_allows(search, ip)) {
+        search->filtered = true;
+        return;
+    }
+    if (NULL != ip) {
+        memcpy(address.wire.gid, ip->ip, 16);
+        address.wire.prefix_bits = ip->prefix_bits;
+        address.ifindex = if_nametoindex(ip->interface);
+    }
+    if (search->found_count < MAX_FOUND) {
+        search->found[search->found_count++] = address;
+    }
+}
+
+/* Maps IPv4 into IPv6; `fill` is what goes before the ffff, which in a netmask is all ones. */
+static void read_ip(const struct sockaddr *from, int family, uint8_t fill, uint8_t to[16])
+{
+    if (AF_INET == family) {
+        memset(to, fill, 10);
+        to[10] = to[11] = 0xff;
+        memcpy(to + 12, &((const struct sockaddr_in *) (const void *) from)->sin_addr, 4);
+    } else {
+        memcpy(to, &((const struct sockaddr_in6 *) (const void *) from)->sin6_addr, 16);
+    }
+}
+
+static void collect_ips(search_t *search, const char *interface)
+{
+    for (int i = 0; i < search->ip_count; ++i) {
+        if (0 == strcmp(interface, search->ips[i].interface)) {
+            return;
+        }
+    }
+    size_t length = strlen(interface);
+    int before = search->ip_count;
+    for (const struct ifaddrs *at = search->survey->interfaces;
+         NULL != at && search->ip_count < MAX_FOUND; at = at->ifa_next) {
+        int family = NULL != at->ifa_addr ? at->ifa_addr->sa_family : AF_UNSPEC;
+        /* An IPv4 alias is listed as eth0:1. */
+        if ((AF_INET != family && AF_INET6 != family) || strcspn(at->ifa_name, ":") != length
+            || 0 != strncmp(at->ifa_name, interface, length)) {
+            continue;
+        }
+        ip_t *ip = &search->ips[search->ip_count++];
+        uint8_t mask[16];
+        read_ip(at->ifa_addr, family, 0, ip->ip);
+        read_ip(at->ifa_netmask, family, 0xff, mask);
+        for (int i = 0; i < 16; ++i) {
+            ip->prefix_bits += __builtin_popcount(mask[i]);
+        }
+        (void) snprintf(ip->interface, sizeof(ip->interface), "%s", interface);
+        (void) list_names_ip(search, ip);
+    }
+    if (search->ip_count > before) {
+        mca_btl_ib_append(&search->survey->choices, " %s", interface);
+    }
+}
+
+/* An IPoIB interface's hardware address ends in its port's GUID. */
+static void collect_ipoib_ips(search_t *search, const union ibv_gid *gid)
+{
+    for (const struct ifaddrs *at = search->survey->interfaces; NULL != at; at = at->ifa_next) {
+        const struct sockaddr_ll *link = (const void *) at->ifa_addr;
+        if (NULL != link && AF_PACKET == link->sll_family && IPOIB_ADDRESS_SIZE == link->sll_halen
+            && 0
+                   == memcmp((const char *) link + offsetof(struct sockaddr_ll, sll_addr) + 12,
+                             gid->raw + 8, 8)) {
+            collect_ips(search, at->ifa_name);
+        }
+    }
+}
+
+static void add_every_ip(search_t *search)
+{
+    for (int i = 0; i < search->ip_count; ++i) {
+        add(search, search->common, &search->ips[i]);
+    }
+}
+
+static void add_partitions(search_t *search)
+{
+    mca_btl_ib_surveyed_port_t *port = search->port;
+    int wanted = mca_btl_ib_settings.pkey;
+    mca_btl_ib_text_t present = {0};
+    for (int i = 0; i < port->attr.pkey_tbl_len; ++i) {
+        __be16 entry;
+        if (0 != ibv_query_pkey(port->context, port->number, i, &entry)
+            || 0 == (ntohs(entry) & BTL_IB_PARTITION)) {
+            continue;
+        }
+        mca_btl_ib_append(&present, " 0x%04x", ntohs(entry));
+        if (BTL_IB_AUTO == wanted || 0 == ((wanted ^ ntohs(entry)) & BTL_IB_PARTITION)) {
+            search->common.wire.pkey = ntohs(entry);
+            search->common.pkey_index = i;
+            add(search, search->common, NULL);
+        }
+    }
+    if (0 == search->found_count && !search->filtered && BTL_IB_AUTO != wanted) {
+        mca_btl_ib_pass_over(port, "it is not in partition 0x%04x (btl_ib_pkey); its keys are%s",
+                             wanted, present.text);
+    }
+}
+
+static void search_infiniband(search_t *search)
+{
+    mca_btl_ib_surveyed_port_t *port = search->port;
+    int index = MAX(mca_btl_ib_settings.gid_index, 0);
+    union ibv_gid gid;
+    if (0 != ibv_query_gid(port->context, port->number, index, &gid)
+        || 0 == gid.global.interface_id) {
+        mca_btl_ib_pass_over(port, "it has no GID at index %d; check btl_ib_gid_index", index);
+        return;
+    }
+    search->common.gid_index = index;
+    collect_ipoib_ips(search, &gid);
+    if (BTL_IB_METHOD_RDMACM == port->method) {
+        add_every_ip(search);
+        return;
+    }
+    memcpy(search->common.wire.gid, gid.raw, 16);
+    search->common.wire.prefix_bits = 64;
+    add_partitions(search);
+}
+
+static void add_roce_gid(search_t *search, const struct ibv_gid_entry *entry, const char *interface)
+{
+    mca_btl_ib_local_address_t address = search->common;
+    address.gid_index = (int) entry->gid_index;
+    bool version_1 = IBV_GID_TYPE_ROCE_V2 != entry->gid_type;
+    address.wire.flags |= version_1 ? BTL_IB_ADDRESS_ROCE_V1 : 0;
+    for (int i = 0; i < search->ip_count; ++i) {
+        const ip_t *ip = &search->ips[i];
+        if (0 == memcmp(ip->ip, entry->gid.raw, 16) && 0 == strcmp(ip->interface, interface)) {
+            add(search, address, ip);
+            return;
+        }
+    }
+    /* The GID made from the MAC address needs no IP address, unless it travels over IP. */
+    if (version_1 && BTL_IB_METHOD_UD == search->port->method) {
+        memcpy(address.wire.gid, entry->gid.raw, 16);
+        address.wire.prefix_bits = 64;
+        add(search, address, NULL);
+    }
+}
+
+static void search_ethernet(search_t *search)
+{
+    mca_btl_ib_surveyed_port_t *port = search->port;
+    bool roce = BTL_IB_ROCE == port->fabric;
+    int wanted = roce ? mca_btl_ib_settings.gid_index : BTL_IB_AUTO;
+    mca_btl_ib_text_t present = {0};
+    for (int i = 0; i < port->attr.gid_tbl_len; ++i) {
+        struct ibv_gid_entry entry;
+        char interface[IF_NAMESIZE];
+        if (0 != ibv_query_gid_ex(port->context, port->number, i, &entry, 0)
+            || NULL == if_indextoname(entry.ndev_ifindex, interface)) {
+            continue; /* a hole, or another container's */
+        }
+        mca_btl_ib_append(&present, " %d", i);
+        collect_ips(search, interface);
+        if (roce && (BTL_IB_AUTO == wanted || i == wanted)) {
+            add_roce_gid(search, &entry, interface);
+        }
+    }
+    if (!roce) {
+        add_every_ip(search);
+    }
+    if (0 == search->found_count && !search->filtered && BTL_IB_AUTO != wanted) {
+        mca_btl_ib_pass_over(port, "it has no usable GID at btl_ib_gid_index %d; its table holds%s",
+                             wanted, present.text);
+    }
+}
+
+static mca_btl_ib_address_t describe_port(const mca_btl_ib_surveyed_port_t *port)
+{
+    const mca_btl_ib_settings_t *settings = &mca_btl_ib_settings;
+    /* A power of two, since some drivers round up. */
+    int depth = MAX_READ_DEPTH;
+    while (depth > MIN(port->limits.max_qp_rd_atom, port->limits.max_qp_init_rd_atom)
+           && depth > 1) {
+        depth /= 2;
+    }
+    int mtu = MAX(port->attr.active_mtu, IBV_MTU_256);
+    while (BTL_IB_AUTO != settings->mtu && 128 << mtu > settings->mtu) {
+        --mtu;
+    }
+    /* Without receiver-not-ready retries, as on iWARP, only exact credits are safe. */
+    bool srq = settings->use_srq && port->limits.max_srq > 0 && BTL_IB_IWARP != port->fabric;
+    return (mca_btl_ib_address_t){
+        .max_message = port->attr.max_msg_sz,
+        .speed = port->speed,
+        .lid = port->attr.lid,
+        .pkey = BTL_IB_FULL_MEMBER | BTL_IB_PARTITION,
+        .fabric = port->fabric,
+        .method = port->method,
+        .flags = (srq ? BTL_IB_ADDRESS_HAS_SRQ : 0)
+                 | (port->attr.flags & IBV_QPF_GRH_REQUIRED ? BTL_IB_ADDRESS_NEEDS_GRH : 0),
+        .mtu = mtu,
+        .read_depth = depth,
+    };
+}
+
+void mca_btl_ib_survey_addresses(mca_btl_ib_survey_t *survey, mca_btl_ib_surveyed_port_t *port)
+{
+    search_t search = {.survey = survey, .port = port, .common.wire = describe_port(port)};
+    match_port(&search);
+    if (BTL_IB_INFINIBAND == port->fabric) {
+        search_infiniband(&search);
+    } else {
+        search_ethernet(&search);
+    }
+
+    mca_btl_ib_address_t found[MAX_FOUND];
+    int chosen[BTL_IB_MAX_PORT_ADDRESSES];
+    for (int i = 0; i < search.found_count; ++i) {
+        found[i] = search.found[i].wire;
+    }
+    port->address_count = mca_btl_ib_addresses_choose(found, search.found_count, chosen);
+    for (int i = 0; i < port->address_count; ++i) {
+        port->addresses[i] = search.found[chosen[i]];
+    }
+    if (port->address_count > 0) {
+        return;
+    }
+    if (search.filtered || !list_allows(&search, NULL)) {
+        mca_btl_ib_pass_over(port, "%s",
+                             mca_btl_ib_settings.include.count > 0
+                                 ? "it is not in btl_ib_if_include"
+                                 : "it is in btl_ib_if_exclude");
+    } else if (mca_btl_ib_routed_by_lid(&search.common.wire)) {
+        mca_btl_ib_pass_over(port, "it is in no partition; check the subnet manager");
+    } else {
+        mca_btl_ib_pass_over(port, "it has no usable IP address; give its interface one%s",
+                             BTL_IB_INFINIBAND == port->fabric ? ", or set btl_ib_connect to ud"
+                                                               : "");
+    }
+}

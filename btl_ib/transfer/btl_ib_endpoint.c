@@ -1,0 +1,149 @@
+/* Endpoints, and the chores that keep one from waiting for ever. */
+#include "btl_ib/transfer/btl_ib_post.h"
+#include "btl_ib/transfer/btl_ib_rdma.h"
+
+enum {
+    QUIET_CHORES = 4,   /* with no reply to carry it, an acknowledgement then goes by itself */
+    GREETING_MS = 5000, /* after which the end that dialled must have given that link up */
+    GONE_MS = 10000,    /* a job that is itself finalizing is through well within this */
+};
+
+static mca_btl_ib_transfer_t *const transfer = &mca_btl_ib_transfer;
+
+mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_of(mca_btl_ib_peer_t *peer)
+{
+    if (NULL != peer && NULL == peer->addresses && !transfer->closing) {
+        transfer->upper.look_up(peer);
+    }
+    if (NULL != peer && NULL != peer->endpoint) {
+        return peer->endpoint;
+    }
+    mca_btl_ib_endpoint_t *endpoint = calloc(1, sizeof(*endpoint));
+    if (NULL == peer || NULL == endpoint) {
+        mca_btl_ib_out_of_memory();
+    }
+    endpoint->peer = peer;
+    endpoint->retained.tail = &endpoint->retained.head;
+    endpoint->waiting.tail = &endpoint->waiting.head;
+    endpoint->next = transfer->endpoints;
+    transfer->endpoints = endpoint;
+    return peer->endpoint = endpoint;
+}
+
+mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_for(opal_process_name_t name)
+{
+    BTL_IB_LOCK();
+    mca_btl_ib_endpoint_t *endpoint = mca_btl_ib_endpoint_of(mca_btl_ib_peer_get(name));
+    BTL_IB_UNLOCK();
+    return endpoint->peer->pairing.path_count > 0 ? endpoint : NULL;
+}
+
+void mca_btl_ib_endpoint_dial(mca_btl_ib_endpoint_t *endpoint, int lane, bool afresh)
+{
+    if (transfer->left) {
+        return;
+    }
+    /* A peer that dialled us may not have been known then. */
+    if (0 == mca_btl_ib_endpoint_of(endpoint->peer)->peer->pairing.path_count) {
+        mca_btl_ib_fatal(endpoint, NULL, "cannot call back",
+                         (mca_btl_ib_cause_t){"its start-up record is missing", 0},
+                         BTL_IB_CURE_RELEASE);
+        return;
+    }
+    mca_btl_ib_transfer_listen();
+    transfer->active = true;
+    mca_btl_ib_dial(endpoint->peer, lane, afresh);
+}
+
+static bool has_waiting_descriptor(const mca_btl_ib_endpoint_t *endpoint)
+{
+    const mca_btl_ib_frag_t *frag = endpoint->waiting.head;
+    while (NULL != frag && BTL_IB_TAG_CONTROL == mca_btl_ib_frag_header(frag)->tag) {
+        frag = frag->next;
+    }
+    return NULL != frag;
+}
+
+bool mca_btl_ib_endpoint_is_busy(const mca_btl_ib_endpoint_t *endpoint)
+{
+    return has_waiting_descriptor(endpoint) || mca_btl_ib_one_sided_is_busy(endpoint->one_sided);
+}
+
+const mca_btl_ib_loss_t *mca_btl_ib_endpoint_loss(const mca_btl_ib_endpoint_t *endpoint)
+{
+    const mca_btl_ib_loss_t *loss = &endpoint->loss;
+    for (int i = 0; NULL == loss->port && NULL != endpoint->one_sided && i < BTL_IB_LANE_GOODBYE;
+         ++i) {
+        loss = &endpoint->one_sided->lanes[i].loss;
+    }
+    return NULL != loss->port ? loss : NULL;
+}
+
+static bool stuck_for(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_ms_t limit)
+{
+    mca_btl_ib_ms_t now = mca_btl_ib_now();
+    if (0 == endpoint->stuck_since) {
+        endpoint->stuck_since = now;
+    }
+    return now - endpoint->stuck_since > limit;
+}
+
+static bool tend_gone(mca_btl_ib_endpoint_t *endpoint)
+{
+    /* Until its last packets have been polled, they may yet acknowledge ours. */
+    if (endpoint->pipes > 0) {
+        return true;
+    }
+    mca_btl_ib_release_through(endpoint, endpoint->next_seq);
+    bool busy = mca_btl_ib_endpoint_is_busy(endpoint);
+    if (busy && stuck_for(endpoint, GONE_MS)) {
+        mca_btl_ib_fatal(endpoint, NULL, "cannot finish a transfer with",
+                         (mca_btl_ib_cause_t){"it has finalized", 0}, BTL_IB_CURE_PROGRAM);
+    }
+    return busy;
+}
+
+/* Returns whether the endpoint needs looking at again. */
+static bool tend(mca_btl_ib_endpoint_t *endpoint)
+{
+    if (endpoint->gone) {
+        return tend_gone(endpoint);
+    }
+    if (NULL == endpoint->pipe) {
+        return false; /* the connect layer has it in hand */
+    }
+    if (NULL == endpoint->qp) {
+        if (stuck_for(endpoint, GREETING_MS)) {
+            mca_btl_ib_pipe_fail(endpoint->pipe, "the peer did not complete the connection", 0);
+        }
+        return true;
+    }
+    bool quiet = endpoint->expected == endpoint->expected_at_chore;
+    endpoint->expected_at_chore = endpoint->expected;
+    endpoint->quiet_chores = quiet ? endpoint->quiet_chores + 1 : 0;
+    if (endpoint->quiet_chores >= QUIET_CHORES && endpoint->expected != endpoint->ack_told) {
+        endpoint->ack_urged = true;
+    }
+    mca_btl_ib_flush(endpoint);
+    /* With nothing outstanding there is room, so only the lack of a buffer can hold messages up. */
+    if (NULL != endpoint->waiting.head && NULL == endpoint->retained.head
+        && mca_btl_ib_has_room(endpoint)
+        && stuck_for(endpoint, 1000ULL * mca_btl_ib_patience_seconds())) {
+        mca_btl_ib_fatal_memory(endpoint);
+    }
+    return !endpoint->clear || endpoint->ack_urged || endpoint->expected != endpoint->ack_told;
+}
+
+void mca_btl_ib_do_chores(void)
+{
+    mca_btl_ib_endpoint_t *next = transfer->chores;
+    transfer->chores = NULL;
+    while (NULL != next) {
+        mca_btl_ib_endpoint_t *endpoint = next;
+        next = endpoint->next_chore;
+        endpoint->in_chores = false;
+        if (tend(endpoint)) {
+            mca_btl_ib_add_chore(endpoint);
+        }
+    }
+}
