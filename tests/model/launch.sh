@@ -51,7 +51,8 @@ create_fabric() {
     IBMODEL_DIR=$(mktemp -d /dev/shm/ibmodel.XXXXXX)
     export IBMODEL_LIB IBMODEL_DIR IBMODEL_HOST=${IBMODEL_HOST:-n1}
     trap 'rm -rf "$IBMODEL_DIR"' EXIT
-    mkdir -p "$IBMODEL_DIR/class/infiniband"
+    # hwloc would otherwise try X displays on TCP ports that are not ours.
+    export HWLOC_COMPONENTS=${HWLOC_COMPONENTS:--gl,-opencl}
 }
 
 # Runs a command, passes signals on to it, and exits with its status once it has ended.

@@ -36,13 +36,6 @@ __be64 ibv_get_device_guid(struct ibv_device *device)
     return htobe64(((struct device *) device)->adapter->guid);
 }
 
-/* The launcher makes class/infiniband there, which is all that Open MPI looks for. */
-const char *ibv_get_sysfs_path(void)
-{
-    model_start();
-    return model.directory;
-}
-
 int ibv_fork_init(void)
 {
     return 0;

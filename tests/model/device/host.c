@@ -41,6 +41,9 @@ int gethostname(char *name, size_t len)
 static const char *device_file(const char *path)
 {
     static const char uverbs[] = "/dev/infiniband/uverbs";
+    if (0 == strcmp(path, "/sys/class/infiniband")) {
+        return "/sys/class"; /* openib asks only whether it is a folder */
+    }
     bool ours = 0 == strncmp(path, uverbs, strlen(uverbs))
                 || 0 == strcmp(path, "/dev/infiniband/rdma_cm");
     return ours && 0 != model.device_count ? "/dev/null" : path;
