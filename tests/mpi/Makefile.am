@@ -1,0 +1,13 @@
+AM_CPPFLAGS = -D_GNU_SOURCE $(MPI_CPPFLAGS)
+LDADD = $(MPI_LIBS) -ldl
+
+check_PROGRAMS = mpi_suite
+# The program counts allocations by defining malloc, which libraries must see.
+mpi_suite_LDFLAGS = -export-dynamic
+mpi_suite_SOURCES = \
+	harness/allocations.c harness/allocations.h harness/counters.c harness/counters.h \
+	harness/events.c harness/events.h harness/job.c harness/main.c harness/message.c \
+	harness/message.h harness/payload.c harness/payload.h harness/suite.h harness/verdict.c \
+	harness/window.c harness/window.h test_atomics.c test_collectives.c test_connect.c \
+	test_costs.c test_datatypes.c test_dynamic.c test_finalize.c test_floods.c test_huge.c \
+	test_memory.c test_p2p.c test_remap.c test_rma.c test_sleep.c test_soak.c test_threads.c

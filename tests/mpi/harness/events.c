@@ -1,0 +1,57 @@
+#include "events.h"
+#include "suite.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+double clock_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double) now.tv_sec + 1e-9 * (double) now.tv_nsec;
+}
+
+void sleep_seconds(double seconds)
+{
+    struct timespec left = {.tv_sec = (time_t) seconds};
+    left.tv_nsec = (long) (1e9 * (seconds - (double) left.tv_sec));
+    while (0 != nanosleep(&left, &left)) {
+    }
+}
+
+void compute_seconds(double seconds)
+{
+    double end = clock_seconds() + seconds;
+    while (clock_seconds() < end) {
+    }
+}
+
+static void event_path(char path[PATH_MAX], const char *name, int from_rank, int to_rank)
+{
+    const char *job_name = getenv("PMIX_NAMESPACE");
+    REQUIRE(NULL != job_name);
+    snprintf(path, PATH_MAX, "%s/event.%s.%s.%d.%d", options.shared_dir, job_name, name, from_rank,
+             to_rank);
+}
+
+void event_send(const char *name, int to_rank)
+{
+    char path[PATH_MAX];
+    event_path(path, name, job.rank, to_rank);
+    int file_in_shared_dir = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    REQUIRE(file_in_shared_dir >= 0);
+    close(file_in_shared_dir);
+}
+
+void event_wait(const char *name, int from_rank)
+{
+    char path[PATH_MAX];
+    event_path(path, name, from_rank, job.rank);
+    while (0 != unlink(path)) {
+        sleep_seconds(0.02);
+    }
+}

@@ -1,0 +1,81 @@
+/* What a message may cost, in counts rather than time. For default settings only. */
+#include "harness/allocations.h"
+#include "harness/counters.h"
+#include "harness/message.h"
+#include "harness/payload.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void large_messages_are_not_copied(void)
+{
+    const size_t size = (size_t) scaled(4, 1) * MIB + 123;
+    const int count = 4;
+    count_t copied = counter("copied_bytes"), sent = counter("send_bytes");
+    count_t direct = counter("get_bytes") + counter("put_bytes");
+    for (int id = 0; id < count; id++) {
+        exchange_checked(job_layout.next, job_layout.previous, 0, size, id);
+    }
+    MPI_Barrier(job.comm);
+    copied = counter("copied_bytes") - copied;
+    sent = counter("send_bytes") - sent;
+    direct = counter("get_bytes") + counter("put_bytes") - direct;
+
+    count_t allowance = count * size / 100;
+    EXPECT(copied <= allowance, "%llu bytes were copied", copied);
+    EXPECT(sent <= allowance, "%llu bytes went as sends", sent);
+    count_t crossed = sum_over_ranks(job_is_remote(job_layout.next) ? count * size : 0);
+    direct = sum_over_ranks(direct);
+    EXPECT(0 != job.rank || direct >= crossed, "RDMA moved %llu of %llu bytes", direct, crossed);
+}
+
+static void registrations_are_reused(void)
+{
+    const size_t size = 256 * KIB;
+    const int count = 20;
+    unsigned char *out = buffer_new(size, 0), *in = buffer_new(size, 0);
+    shift_buffers(out, in, size, 0, count);
+    count_t made = counter("registrations");
+    for (int id = 0; id < count; id++) {
+        shift_buffers(out, in, size, 0, id);
+    }
+    made = counter("registrations") - made;
+    /* A few may come from ib's own buffers growing. */
+    EXPECT(made < count / 4, "%llu registrations for %d reuses of two buffers", made, count);
+    buffer_free(in, size);
+    buffer_free(out, size);
+}
+
+static unsigned long allocations_for_small_messages(int count)
+{
+    const size_t sizes[] = {0, 8, 200, 2000};
+    unsigned char out[2000], in[2000];
+    unsigned long before = allocations_made();
+    for (int id = 0; id < count; id++) {
+        shift_buffers(out, in, sizes[id % LENGTH(sizes)], 0, id);
+    }
+    return allocations_made() - before;
+}
+
+static void small_messages_allocate_nothing(void)
+{
+    /* A call from inside a library must be seen, or a count of zero means nothing. */
+    char *(*volatile duplicate)(const char *) = strdup;
+    unsigned long before = allocations_made();
+    free(duplicate("probe"));
+    EXPECT(allocations_made() > before, "allocations are not being counted");
+
+    int count = scaled(2000, 500);
+    allocations_for_small_messages(count);
+    unsigned long made = allocations_for_small_messages(count);
+    /* Pools may still grow now and then. */
+    EXPECT(made <= (unsigned long) count / 50, "%lu allocations for %d messages", made, count);
+    verdict_note("allocations=%llu messages=%d", max_over_ranks(made), count);
+}
+
+const test_t cost_tests[] = {
+    {"costs.zero_copy", large_messages_are_not_copied, 0},
+    {"costs.registration_cache", registrations_are_reused, 0},
+    {"costs.no_allocation", small_messages_allocate_nothing, 0},
+    {0},
+};

@@ -1,0 +1,114 @@
+/* MPI_Finalize in every state of a connection. Open MPI's barrier is off, since it would bring
+ * connections to rest first. The time limit and the check for pinned memory give the verdict. */
+#include "harness/counters.h"
+#include "harness/events.h"
+#include "harness/message.h"
+#include "harness/payload.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void send_and_forget(int to, const void *data, size_t size)
+{
+    MPI_Request request;
+    MPI_Isend(data, (int) size, MPI_BYTE, to, 1, job.comm, &request);
+    MPI_Request_free(&request);
+}
+
+/* Ends with a barrier outside MPI, so that nobody leaves while another still needs an answer. */
+static void connect_everyone(void)
+{
+    exchange_with_all(0, 100, 0);
+    exchange_with_all(0, 100 * KIB, 1);
+    verdict_prove();
+    for (int peer = 1; 0 == job.rank && peer < job.size; peer++) {
+        event_wait("proved", peer);
+    }
+    for (int peer = 1; 0 == job.rank && peer < job.size; peer++) {
+        event_send("all-proved", peer);
+    }
+    if (0 != job.rank) {
+        event_send("proved", 0);
+        event_wait("all-proved", 0);
+    }
+}
+
+static void no_connection(void)
+{
+    EXPECT(0 == counter("connections"), "MPI_Init made a connection");
+    job_finalize();
+}
+
+/* A stopped process has no service thread either, so it cannot answer a request. */
+static void stay_stopped_until_rank_0_is_gone(void)
+{
+    pid_t self = getpid(), helper = fork();
+    REQUIRE(helper >= 0);
+    if (0 == helper) {
+        alarm((unsigned) options.timeout);
+        kill(self, SIGSTOP);
+        event_send("stopped", 0);
+        event_wait("gone", 0);
+        kill(self, SIGCONT);
+        _exit(EXIT_SUCCESS);
+    }
+    REQUIRE(helper == waitpid(helper, NULL, 0));
+}
+
+/* The last rank must be on another host than rank 0. */
+static void half_made(void)
+{
+    static const char data[8];
+    int last = job.size - 1;
+    if (0 == job.rank) {
+        event_wait("stopped", last);
+        count_t before = counter("queue_pairs");
+        send_and_forget(last, data, sizeof(data));
+        while (counters_exist() && before == counter("queue_pairs")) {
+            make_progress();
+        }
+        EXPECT(0 == counter("connections"), "a stopped rank answered");
+    } else if (last == job.rank) {
+        stay_stopped_until_rank_0_is_gone();
+    }
+    job_finalize();
+    if (0 == job.rank) {
+        event_send("gone", last);
+    }
+}
+
+/* Nobody receives these, and there are more than the connection can hold. */
+static void traffic_in_flight(void)
+{
+    static const char data[100 * KIB];
+    connect_everyone();
+    for (int id = 0; id < 500; id++) {
+        send_and_forget(job_layout.next, data, random_size(job.rank, id, sizeof(data)));
+    }
+    job_finalize();
+}
+
+static void peer_gone(void)
+{
+    connect_everyone();
+    if (job_layout.leads) {
+        event_wait("gone", job_layout.partner);
+        for (int i = 0; i < 1000; i++) {
+            make_progress();
+        }
+    }
+    job_finalize();
+    if (job_layout.follows) {
+        event_send("gone", job_layout.partner);
+    }
+}
+
+const test_t finalize_tests[] = {
+    {"finalize.unconnected", no_connection, TEST_FIRST | TEST_FINALIZES},
+    {"finalize.half_made", half_made, TEST_FIRST | TEST_FINALIZES},
+    {"finalize.in_flight", traffic_in_flight, TEST_FINALIZES},
+    {"finalize.peer_gone", peer_gone, TEST_FINALIZES},
+    {0},
+};
