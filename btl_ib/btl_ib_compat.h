@@ -60,4 +60,17 @@ static inline bool mca_btl_ib_job_spans_hosts(void)
     return size > (uint32_t) opal_process_info.num_local_peers + 1;
 }
 
+/* Hands what OPAL_MODEX_SEND_STRING has put to every process of the job, all of which call this. */
+static inline bool mca_btl_ib_modex_exchange(void)
+{
+#if BTL_VERSION >= 330
+    pmix_info_t collect;
+    bool yes = true;
+    PMIX_INFO_LOAD(&collect, PMIX_COLLECT_DATA, &yes, PMIX_BOOL);
+    return PMIX_SUCCESS == PMIx_Commit() && PMIX_SUCCESS == PMIx_Fence(NULL, 0, &collect, 1);
+#else
+    return OPAL_SUCCESS == opal_pmix.commit() && OPAL_SUCCESS == opal_pmix.fence(NULL, 1);
+#endif
+}
+
 #endif

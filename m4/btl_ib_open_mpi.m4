@@ -53,7 +53,8 @@ Run its configure with the options that "ompi_info --config" shows.])])
               [AC_MSG_ERROR([Open MPI $ompi_version was installed without its internal headers: $ompi_headers has no opal/mca/btl/btl.h.
 Give the source tree in which it was configured with --with-ompi-source=DIR,
 or install an Open MPI configured with --with-devel-headers.])])
-        ompi_flags="-I$ompi_headers $MPI_CPPFLAGS"
+        # Searched last, the stand-ins serve only for what the installation lacks.
+        ompi_flags="-I$ompi_headers $MPI_CPPFLAGS -idirafter `cd "$srcdir" && pwd`/stand-ins"
     ])
 ])
 
