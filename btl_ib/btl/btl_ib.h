@@ -13,6 +13,9 @@ void mca_btl_ib_module_reset(void);
 /* Once the fabric, the cache and the listeners are open. */
 void mca_btl_ib_module_open(void);
 
+/* btl_ib_own_lock.c: gets dynamic windows past a deadlock in osc/rdma. */
+void mca_btl_ib_admit_to_own_lock(mca_btl_base_module_t *module);
+
 /* btl_ib_params.c */
 int mca_btl_ib_params_register(void);
 /* Fills in mca_btl_ib_settings. Returns false if some setting makes no sense, and says which. */

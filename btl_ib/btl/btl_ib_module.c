@@ -222,6 +222,9 @@ void mca_btl_ib_module_open(void)
     if (0 == module->btl_bandwidth) {
         module->btl_bandwidth = mca_btl_ib_fabric.addresses[0].wire.speed;
     }
+    if (4 == OPAL_MAJOR_VERSION && OPAL_RELEASE_VERSION <= 4) {
+        mca_btl_ib_admit_to_own_lock(module);
+    }
     error_callback = NULL;
     told_of_refusal = false;
     mca_btl_ib_transfer_open((mca_btl_ib_upper_t){module, look_up, end_job});

@@ -1,0 +1,85 @@
+/* Up to Open MPI 4.1.4, osc/rdma deadlocks at the first access to a dynamic window on another
+ * host: it takes the lock on the target's list of regions exclusively, and then spins for a shared
+ * hold on the same lock (Open MPI's pull request 10518 cured it). These two entries stand in front
+ * of the atomics, and let a thread in once it is plainly spinning on a lock that it holds itself.
+ */
+#include "btl_ib/btl/btl_ib.h"
+
+#define EXCLUSIVE (UINT64_C(1) << 63)
+
+/* Refusals, with nothing between them but backing off, that mark a thread as spinning. */
+enum {
+    FUTILE_TRIES = 4
+};
+
+/* The last lock that this thread tried to take. It waits for that result and for each try's. */
+typedef struct {
+    mca_btl_ib_endpoint_t *endpoint;
+    uint64_t address;
+    atomic_bool held;
+    int steps; /* each try adds 1 to the word, and each backing off takes it away again */
+    _Atomic mca_btl_base_rdma_completion_fn_t callback;
+} lock_t;
+
+static _Thread_local lock_t last;
+
+static void on_swapped(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *found,
+                       mca_btl_ib_handle_t *handle, void *context, void *data, int status)
+{
+    lock_t *lock = data;
+    mca_btl_base_rdma_completion_fn_t callback = lock->callback;
+    lock->held = 0 == *(uint64_t *) found;
+    callback(module, endpoint, found, handle, context, NULL, status);
+}
+
+static void on_admitted(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *found,
+                        mca_btl_ib_handle_t *handle, void *context, void *data, int status)
+{
+    lock_t *lock = data;
+    *(uint64_t *) found &= ~EXCLUSIVE;
+    lock->callback(module, endpoint, found, handle, context, NULL, status);
+}
+
+static int cswap(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *local,
+                 uint64_t remote, mca_btl_ib_handle_t *local_handle,
+                 mca_btl_ib_handle_t *remote_handle, uint64_t compare, uint64_t value, int flags,
+                 int order, mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
+{
+    last.held = false;
+    if (0 == compare && EXCLUSIVE == value && NULL == data) {
+        last.endpoint = endpoint;
+        last.address = remote;
+        last.steps = 0;
+        last.callback = callback;
+        callback = on_swapped;
+        data = &last;
+    }
+    return mca_btl_ib_atomic_cswap(module, endpoint, local, remote, local_handle, remote_handle,
+                                   compare, value, flags, order, callback, context, data);
+}
+
+static int fop(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *local,
+               uint64_t remote, mca_btl_ib_handle_t *local_handle,
+               mca_btl_ib_handle_t *remote_handle, mca_btl_base_atomic_op_t op, uint64_t operand,
+               int flags, int order, mca_btl_base_rdma_completion_fn_t callback, void *context,
+               void *data)
+{
+    if (last.held && endpoint == last.endpoint && remote == last.address) {
+        uint64_t next_step = 0 == last.steps % 2 ? 1 : (uint64_t) -1;
+        if (next_step != operand || callback != last.callback || NULL != data) {
+            last.held = false;
+        } else if (2 * FUTILE_TRIES == last.steps++) {
+            last.held = false;
+            callback = on_admitted;
+            data = &last;
+        }
+    }
+    return mca_btl_ib_atomic_fop(module, endpoint, local, remote, local_handle, remote_handle, op,
+                                 operand, flags, order, callback, context, data);
+}
+
+void mca_btl_ib_admit_to_own_lock(mca_btl_base_module_t *module)
+{
+    module->btl_atomic_cswap = cswap;
+    module->btl_atomic_fop = fop;
+}
