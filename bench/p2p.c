@@ -10,12 +10,13 @@
 
 static const char usage[]
     = "usage: p2p                 print a table of latency and bandwidth\n"
-      "       p2p [-c] [-t SECONDS] MEASURE[:BYTES]...\n"
+      "       p2p [-c] [-t SECONDS] [-b BYTES] MEASURE[:BYTES]...\n"
       "                           print a line 'result MEASURE BYTES VALUE' for each\n"
       "MEASURE: latency, put, get, fetchop (us); rate (messages/s); bandwidth, bibandwidth\n"
       "(MB/s); pinned (MiB after first contact); startup (s for MPI_Init and an all-to-all).\n"
       "  -c  also count ib's work requests, completions and copied bytes per message\n"
-      "  -t  time to spend on each (default 0.2)";
+      "  -t  time to spend on each (default 0.2)\n"
+      "  -b  bytes that a stream has in flight, in 2 to 64 messages (default 16777216)";
 
 enum {
     DEFAULT_SIZE = 8,
@@ -29,7 +30,7 @@ typedef struct {
     MPI_Comm pair; /* MPI_COMM_NULL on the ranks in between */
     double startup_seconds;
     double pinned_mib;
-    double seconds_each;
+    effort_t effort;
     bool count;
 } job_t;
 
@@ -113,7 +114,7 @@ static void contact_everyone(const job_t *job)
 
 static job_t start(int *argc, char ***argv)
 {
-    job_t job = {.seconds_each = 0.2};
+    job_t job = {.effort = {.seconds = 0.2, .burst_bytes = 16 << 20}};
     double began = now();
     MPI_Init(argc, argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
@@ -153,8 +154,8 @@ static void print_table(const job_t *job)
     }
     for (size_t i = 0; i < sizeof(sizes) / sizeof(sizes[0]); ++i) {
         int bytes = sizes[i].bytes;
-        figure_t latency = measure(job->pair, pattern_named("latency"), bytes, job->seconds_each);
-        figure_t rate = measure(job->pair, pattern_named("rate"), bytes, job->seconds_each);
+        figure_t latency = measure(job->pair, pattern_named("latency"), bytes, job->effort);
+        figure_t rate = measure(job->pair, pattern_named("rate"), bytes, job->effort);
         if (0 == job->rank) {
             printf("%8s %14.2f %18.2f %14.0f\n", sizes[i].label, latency.value,
                    rate.value * bytes / 1e6, rate.value);
@@ -171,7 +172,7 @@ static void print_result(const job_t *job, const char *name, int size, double va
 
 static void time_pattern(const job_t *job, const pattern_t *pattern, int size)
 {
-    figure_t figure = measure(job->pair, pattern, size, job->seconds_each);
+    figure_t figure = measure(job->pair, pattern, size, job->effort);
     print_result(job, pattern->name, size, figure.value);
     for (int i = 0; job->count && i < COUNTERS; ++i) {
         char name[64];
@@ -180,18 +181,24 @@ static void time_pattern(const job_t *job, const pattern_t *pattern, int size)
     }
 }
 
+static long read_bytes(const job_t *job, const char *text)
+{
+    char *end;
+    long bytes = strtol(text, &end, 10);
+    if (end == text || '\0' != *end || bytes < 0 || bytes > MAX_SIZE) {
+        refuse(job, "not a number of bytes up to 1 GiB: ", text);
+    }
+    return bytes;
+}
+
 /* `request` is MEASURE or MEASURE:BYTES. */
 static void serve(const job_t *job, char *request)
 {
     long size = DEFAULT_SIZE;
     char *colon = strchr(request, ':');
     if (NULL != colon) {
-        char *end;
         *colon = '\0';
-        size = strtol(colon + 1, &end, 10);
-        if (end == colon + 1 || '\0' != *end || size < 0 || size > MAX_SIZE) {
-            refuse(job, "not a number of bytes up to 1 GiB: ", colon + 1);
-        }
+        size = read_bytes(job, colon + 1);
     }
     const pattern_t *pattern = pattern_named(request);
     if (0 == strcmp(request, "startup")) {
@@ -213,17 +220,19 @@ static void serve(const job_t *job, char *request)
 static void read_options(job_t *job, int argc, char **argv)
 {
     opterr = 0;
-    for (int option; - 1 != (option = getopt(argc, argv, "ct:"));) {
+    for (int option; - 1 != (option = getopt(argc, argv, "ct:b:"));) {
         if ('c' == option) {
             job->count = true;
         } else if ('t' == option) {
             char *end;
-            job->seconds_each = strtod(optarg, &end);
-            if ('\0' != *end || !(job->seconds_each > 0 && job->seconds_each <= 3600)) {
+            job->effort.seconds = strtod(optarg, &end);
+            if ('\0' != *end || !(job->effort.seconds > 0 && job->effort.seconds <= 3600)) {
                 refuse(job, "not a number of seconds: ", optarg);
             }
+        } else if ('b' == option) {
+            job->effort.burst_bytes = read_bytes(job, optarg);
         } else {
-            refuse(job, "the options are -c and -t SECONDS", "");
+            refuse(job, "the options are -c, -t SECONDS and -b BYTES", "");
         }
     }
 }

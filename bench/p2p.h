@@ -6,11 +6,17 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum {
+    MIN_BURST = 2,
+    MAX_BURST = 64,
+};
+
 /* The two ranks that are timed. Rank 0 starts each exchange and holds the clock. */
 typedef struct {
     MPI_Comm comm;
     int rank;
-    int size; /* bytes in a message */
+    int size;  /* bytes in a message */
+    int burst; /* messages that a stream has in flight */
     unsigned char *out;
     unsigned char *in;
     MPI_Win window; /* over `out` for gets, over `in` otherwise */
@@ -56,8 +62,13 @@ typedef struct {
     double per_message[COUNTERS]; /* both ranks together */
 } figure_t;
 
+typedef struct {
+    double seconds;
+    long burst_bytes; /* a stream has about this much in flight */
+} effort_t;
+
 /* Collective over `comm`, which has two ranks. The figure is valid on rank 0. */
-figure_t measure(MPI_Comm comm, const pattern_t *pattern, int size, double seconds);
+figure_t measure(MPI_Comm comm, const pattern_t *pattern, int size, effort_t effort);
 
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void *allocate(size_t bytes);

@@ -2,6 +2,7 @@
 #include "p2p.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum {
     BATCHES = 5,
@@ -21,9 +22,10 @@ static unsigned char payload_byte(int rank, int offset)
     return (unsigned char) (1 + (offset + 100L * rank) % 251);
 }
 
-static pair_t pair_open(MPI_Comm comm, const pattern_t *pattern, int size)
+static pair_t pair_open(MPI_Comm comm, const pattern_t *pattern, int size, long burst_bytes)
 {
     pair_t pair = {.comm = comm, .size = size, .window = MPI_WIN_NULL};
+    pair.burst = (int) MAX(MIN_BURST, MIN(MAX_BURST, burst_bytes / MAX(size, 1)));
     MPI_Comm_rank(comm, &pair.rank);
     pair.out = allocate(size);
     pair.in = allocate(size);
@@ -114,10 +116,10 @@ static double in_unit(const batch_t *batch, unit_t unit, int size)
     return MESSAGES_PER_SECOND == unit ? rate : rate * size / 1e6;
 }
 
-figure_t measure(MPI_Comm comm, const pattern_t *pattern, int size, double seconds)
+figure_t measure(MPI_Comm comm, const pattern_t *pattern, int size, effort_t effort)
 {
-    pair_t pair = pair_open(comm, pattern, size);
-    long exchanges = calibrate(&pair, pattern, seconds / BATCHES);
+    pair_t pair = pair_open(comm, pattern, size, effort.burst_bytes);
+    long exchanges = calibrate(&pair, pattern, effort.seconds / BATCHES);
 
     /* When one exchange outlasts a batch, there are fewer batches; always an odd number. */
     batch_t batches[BATCHES];
@@ -126,7 +128,7 @@ figure_t measure(MPI_Comm comm, const pattern_t *pattern, int size, double secon
     do {
         batches[count] = run_batch(&pair, pattern, exchanges);
         spent += batches[count++].seconds;
-    } while (count < BATCHES && (0 == count % 2 || spent < 2 * seconds));
+    } while (count < BATCHES && (0 == count % 2 || spent < 2 * effort.seconds));
     pair_check_and_close(&pair, pattern);
 
     double mine[COUNTERS] = {0};

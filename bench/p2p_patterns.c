@@ -8,20 +8,6 @@ enum {
     TAG_DONE,
 };
 
-enum {
-    MAX_BURST = 64,
-    MIN_BURST = 4,
-    MAX_BURST_BYTES = 16 << 20, /* a software device takes about a second for this much */
-};
-
-static int burst_length(int size)
-{
-    if (size <= MAX_BURST_BYTES / MAX_BURST) {
-        return MAX_BURST;
-    }
-    return size <= MAX_BURST_BYTES / MIN_BURST ? MAX_BURST_BYTES / size : MIN_BURST;
-}
-
 static int ping_pong(const pair_t *pair)
 {
     int peer = 1 - pair->rank;
@@ -51,22 +37,20 @@ static void burst(const pair_t *pair, int receives, int sends)
 
 static int stream(const pair_t *pair)
 {
-    int length = burst_length(pair->size);
     if (0 == pair->rank) {
-        burst(pair, 0, length);
+        burst(pair, 0, pair->burst);
         MPI_Recv(NULL, 0, MPI_BYTE, 1, TAG_DONE, pair->comm, MPI_STATUS_IGNORE);
     } else {
-        burst(pair, length, 0);
+        burst(pair, pair->burst, 0);
         MPI_Send(NULL, 0, MPI_BYTE, 0, TAG_DONE, pair->comm);
     }
-    return length;
+    return pair->burst;
 }
 
 static int stream_both_ways(const pair_t *pair)
 {
-    int length = burst_length(pair->size);
-    burst(pair, length, length);
-    return 2 * length;
+    burst(pair, pair->burst, pair->burst);
+    return 2 * pair->burst;
 }
 
 static int put(const pair_t *pair)

@@ -1,0 +1,48 @@
+# shellcheck shell=bash disable=SC2154 # the parts of bench/run share their variables
+# From samples.csv to summary.csv, report.md and the plots.
+
+from_summary() {
+    awk -v bed="$bed" -v contenders="${contenders[*]}" -f "$bench/lib/summary.awk" \
+        -f "$bench/lib/$1" "$out/summary.csv"
+}
+
+print_report() {
+    echo "## ${bed_title^}"
+    echo
+    echo "    $command_line"
+    echo
+    echo "$(mpirun --version | sed -n '1s/.*(\(.*\))/\1/p'), started from $(nproc) cores of" \
+        "$(sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo)."
+    echo "Times are from $([ -n "$osu" ] && echo OSU || echo bench/p2p); raw is perftest." \
+        "Median of $rounds round(s) +- half the range."
+    from_summary table.awk
+    from_summary verdicts.awk
+    if [ -s "$out/failures.txt" ]; then
+        printf '\n### Did not run\n\n'
+        sed 's/^/    /' "$out/failures.txt"
+    fi
+}
+
+# plot MEASURE Y_LABEL, if there is more than one size.
+plot() {
+    local contender present=()
+    for contender in "${contenders[@]}"; do
+        if grep -q "^$1,[0-9]*,$contender," "$out/summary.csv"; then
+            present+=("$contender")
+        fi
+    done
+    if [[ ${#present[@]} != 0 && $(sizes_of "$1" | wc -l) -gt 1 ]]; then
+        (cd "$out" && gnuplot -c "$bench/lib/plot.gp" "$1" "$2" "${bed_title^}" "${present[*]}")
+    fi
+}
+
+write_report() {
+    awk -f "$bench/lib/summarize.awk" "$out/samples.csv" >"$out/summary.csv"
+    echo
+    print_report | tee "$out/report.md"
+    plot latency "latency (us)"
+    plot rate "messages/s"
+    plot bandwidth "bandwidth (MB/s)"
+    plot bibandwidth "bandwidth both ways (MB/s)"
+    printf '\nTook %d s. The report, CSV files, plots and logs are in %s\n' "$SECONDS" "$out"
+}
