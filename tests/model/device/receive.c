@@ -46,7 +46,8 @@ void receive_queue_drain(struct qp *qp, bool complete)
     }
 }
 
-static void post(struct receive_queue *queue, const struct ibv_pd *pd, const struct ibv_recv_wr *wr)
+/* An adapter looks at the keys only when a message arrives. */
+static void post(struct receive_queue *queue, const struct ibv_recv_wr *wr)
 {
     watch_settle();
     for (; NULL != wr; wr = wr->next) {
@@ -59,7 +60,6 @@ static void post(struct receive_queue *queue, const struct ibv_pd *pd, const str
             broken_rule("sge-count", "a receive has %d SGEs; the queue takes %u", wr->num_sge,
                         queue->max_sge);
         }
-        sges_check(pd, wr->sg_list, wr->num_sge, IBV_ACCESS_LOCAL_WRITE);
         struct receive *receive = &queue->entries[queue->posted & queue->mask];
         receive->wr_id = wr->wr_id;
         receive->sge_count = wr->num_sge;
@@ -83,7 +83,7 @@ int post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr *
         *bad = wr;
         return refusal(qp->context);
     }
-    post(self->receives, qp->pd, wr);
+    post(self->receives, wr);
     if (IBV_QPS_ERR == state) {
         qp_fail(self);
     }
@@ -94,7 +94,7 @@ int post_srq_receive(struct ibv_srq *srq, struct ibv_recv_wr *wr,
                      __attribute__((unused)) struct ibv_recv_wr **bad)
 {
     LOCKED;
-    post(&((struct srq *) srq)->queue, srq->pd, wr);
+    post(&((struct srq *) srq)->queue, wr);
     return 0;
 }
 

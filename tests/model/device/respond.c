@@ -91,8 +91,8 @@ static uint64_t receive_capacity(const struct responder *responder, const struct
             && NULL
                    == region_find(owner_of(responder), ring->pd, sge->lkey, sge->addr, sge->length,
                                   IBV_ACCESS_LOCAL_WRITE, &why)) {
-            broken_rule("local-key", "a receive posted on %s was deregistered before its use",
-                        owner_of(responder)->host);
+            broken_rule("local-key", "a message met a receive on %s with lkey %#x: %s",
+                        owner_of(responder)->host, sge->lkey, why);
         }
         capacity += sge->length;
     }
