@@ -65,16 +65,20 @@ int dynamic_child(const char *port)
     return 0 == verdict_failures() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static void spawn_children(char *port)
+/* All on the root's host: Open MPI 4.1 misnumbers children that oversubscribe several hosts. */
+static void spawn_children(int root, char *port)
 {
-    char seed[32];
+    char seed[32], host[MPI_MAX_PROCESSOR_NAME];
+    int length;
+    MPI_Get_processor_name(host, &length);
     snprintf(seed, sizeof(seed), "--seed=%d", options.seed);
     char *arguments[] = {seed, "--child", port, NULL};
     MPI_Info info;
     MPI_Comm children;
     MPI_Info_create(&info);
-    MPI_Info_set(info, "map_by", "node:oversubscribe");
-    MPI_Comm_spawn(options.program, arguments, CHILDREN, info, 0, job.comm, &children,
+    MPI_Info_set(info, "map_by", "slot:oversubscribe");
+    MPI_Info_set(info, "host", host);
+    MPI_Comm_spawn(options.program, arguments, CHILDREN, info, root, job.comm, &children,
                    MPI_ERRCODES_IGNORE);
     MPI_Info_free(&info);
     talk_and_disconnect(&children, true, 0);
@@ -104,7 +108,7 @@ static void spawn_repeatedly(void)
 {
     count_t before = exercise_parents(0);
     for (int round = 1; round <= scaled(3, 2); round++) {
-        spawn_children("none");
+        spawn_children(round % 2 * (job.size - 1), "none");
         expect_release(before);
         before = exercise_parents(round);
     }
@@ -117,7 +121,7 @@ static void accept_repeatedly(void)
     if (0 == job.rank) {
         MPI_Open_port(MPI_INFO_NULL, port);
     }
-    spawn_children(port);
+    spawn_children(0, port);
     for (int round = 1; round <= RECONNECTIONS; round++) {
         MPI_Comm children;
         MPI_Comm_accept(port, MPI_INFO_NULL, 0, job.comm, &children);

@@ -95,7 +95,9 @@ static void shift_in_mode(const send_mode_t *mode, size_t size, int id)
     message_finish(&incoming);
 
     mode->persistent(data, (int) size, MPI_BYTE, job_layout.next, 0, job.comm, &request);
-    for (int start = 0; start < 2; start++) {
+    /* Over any BTL, Open MPI 4.1 sends stale data when a long buffered send is restarted. */
+    int starts = MPI_Bsend_init == mode->persistent && size > 4000 ? 1 : 2;
+    for (int start = 0; start < starts; start++) {
         incoming = prepare_send(data, size, id++);
         MPI_Start(&request);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
