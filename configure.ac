@@ -24,7 +24,7 @@ AM_CONDITIONAL([MCA_BUILD_opal_btl_ib_DSO], [true])
 m4_define([BTL_IB_FOLDERS],
           [m4_esyscmd_s([for f in $1; do test -f $f/Makefile.am && printf '%s ' $f; done; true])])
 m4_define([btl_ib_products], BTL_IB_FOLDERS([tools]))
-m4_define([btl_ib_tests], BTL_IB_FOLDERS([tests/* bench examples/*]))
+m4_define([btl_ib_tests], BTL_IB_FOLDERS([tests/* bench]))
 AC_SUBST([btl_ib_product_dirs], ["btl_ib_products"])
 AC_SUBST([btl_ib_test_dirs], ["btl_ib_tests"])
 AC_CONFIG_FILES([Makefile]m4_map_args_w(btl_ib_products btl_ib_tests, [ ], [/Makefile]))
