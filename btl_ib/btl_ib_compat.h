@@ -5,8 +5,11 @@
 #include "opal_config.h"
 
 #include "opal/class/opal_free_list.h"
+#include "opal/mca/base/mca_base_framework.h"
 #include "opal/mca/btl/btl.h"
 #include "opal/util/proc.h"
+
+#include <string.h>
 
 #if BTL_VERSION >= 330
 #    include "opal/mca/pmix/pmix-internal.h"
@@ -43,6 +46,23 @@ BTL_IB_INLINE void mca_btl_ib_dispatch(mca_btl_base_module_t *module,
     descriptor.des_segment_count = 1;
     handler->cbfunc(module, tag, &descriptor, handler->cbdata);
 #endif
+}
+
+static inline bool mca_btl_ib_is_built_in(const mca_base_framework_t *framework, const char *name)
+{
+    for (int i = 0; NULL != framework->framework_static_components
+                    && NULL != framework->framework_static_components[i];
+         ++i) {
+#if OPAL_MAJOR_VERSION >= 6
+        const mca_base_component_t *component = *framework->framework_static_components[i];
+#else
+        const mca_base_component_t *component = framework->framework_static_components[i];
+#endif
+        if (0 == strcmp(component->mca_component_name, name)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static inline bool mca_btl_ib_job_spans_hosts(void)
