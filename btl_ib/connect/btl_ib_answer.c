@@ -48,6 +48,15 @@ static int accept_caller(mca_btl_ib_caller_t *caller, mca_btl_ib_lane_t *lane,
     return 0;
 }
 
+static void avoid_ports(mca_btl_ib_peer_t *peer, unsigned down_ports)
+{
+    for (int i = 0; i < peer->pairing.path_count; ++i) {
+        if (down_ports >> peer->addresses[peer->pairing.paths[i].remote].port & 1) {
+            mca_btl_ib_abandon_path(peer, i, (mca_btl_ib_cause_t){"the peer's port went down", 0});
+        }
+    }
+}
+
 void mca_btl_ib_on_request(mca_btl_ib_caller_t *caller)
 {
     const mca_btl_ib_handshake_t *request = &caller->request;
@@ -61,9 +70,14 @@ void mca_btl_ib_on_request(mca_btl_ib_caller_t *caller)
         refuse(caller, BTL_IB_REFUSED_FAILED, ENOMEM);
         return;
     }
-    if (BTL_IB_LANE_GOODBYE == request->lane || connector->leaving || peer->gone) {
+    if (request->leaving || connector->leaving || peer->gone) {
         refuse(caller, BTL_IB_REFUSED_GONE, 0);
         mca_btl_ib_peer_left(peer);
+        return;
+    }
+    if (BTL_IB_LANE_NOTICE == request->lane) {
+        refuse(caller, BTL_IB_REFUSED_BUSY, 0);
+        avoid_ports(peer, request->down_ports);
         return;
     }
     mca_btl_ib_lane_t *lane = BTL_IB_LANE_MESSAGES == request->lane ? &peer->lanes[request->lane]

@@ -112,10 +112,7 @@ static void say_goodbye(void)
         connector->wanted = connector->wanted->next_wanted;
     }
     for (mca_btl_ib_peer_t *peer = connector->peers; NULL != peer; peer = peer->next) {
-        if (peer->linked && !peer->gone && peer->pairing.path_count > 0
-            && 0 != opal_compare_proc(peer->name, OPAL_PROC_MY_NAME)) {
-            mca_btl_ib_want(&peer->lanes[BTL_IB_LANE_GOODBYE]);
-        }
+        mca_btl_ib_notify(peer);
     }
     mca_btl_ib_ms_t deadline = mca_btl_ib_now() + GOODBYE_MS;
     while (NULL != connector->wanted && mca_btl_ib_now() < deadline) {

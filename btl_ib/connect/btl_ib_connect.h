@@ -63,10 +63,11 @@ struct mca_btl_ib_peer {
 
     /* The connect layer's own. */
     mca_btl_ib_lane_t lanes[BTL_IB_LANES];
-    mca_btl_ib_lane_t served[BTL_IB_LANE_GOODBYE]; /* its one-sided lanes to us */
+    mca_btl_ib_lane_t served[BTL_IB_LANE_NOTICE]; /* its one-sided lanes to us */
     uint16_t suspect_paths;
     bool linked, gone, in_news, gave_up;
     mca_btl_ib_cause_t cause; /* of the last failed attempt */
+    bool refused;             /* and whether that cause lay at the peer's end */
     const mca_btl_ib_port_t *tried_port;
     mca_btl_ib_peer_t *next, *next_news;
 };
@@ -86,7 +87,7 @@ typedef struct {
     mca_btl_ib_peer_t *peer;
     const mca_btl_ib_port_t *port;
     mca_btl_ib_cause_t cause;
-    bool was_up, peer_gone;
+    bool was_up, peer_gone, refused;
 } mca_btl_ib_news_t;
 
 /* Set while there may be news. */

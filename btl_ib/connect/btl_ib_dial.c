@@ -33,7 +33,7 @@ static unsigned paths_with_port_up(const mca_btl_ib_pairing_t *pairing)
 static unsigned paths_of_rails(const mca_btl_ib_peer_t *peer)
 {
     unsigned used = 0;
-    for (int i = BTL_IB_LANE_RDMA; i < BTL_IB_LANE_GOODBYE; ++i) {
+    for (int i = BTL_IB_LANE_RDMA; i < BTL_IB_LANE_NOTICE; ++i) {
         int path = NULL != peer->lanes[i].link ? mca_btl_ib_path_of(peer->lanes[i].link) : -1;
         used |= path >= 0 ? 1U << path : 0;
     }
@@ -53,10 +53,10 @@ static int choose_path(mca_btl_ib_lane_t *lane)
         peer->suspect_paths &= ~paths; /* all have failed: go round again */
     }
     paths &= ~peer->suspect_paths;
-    if (BTL_IB_LANE_RDMA <= lane->index && lane->index < BTL_IB_LANE_GOODBYE) {
+    if (BTL_IB_LANE_RDMA <= lane->index && lane->index < BTL_IB_LANE_NOTICE) {
         paths
             = prefer(prefer(paths, ~paths_of_rails(peer)), 1U << (lane->index - BTL_IB_LANE_RDMA));
-    } else if (BTL_IB_LANE_GOODBYE == lane->index) {
+    } else if (BTL_IB_LANE_NOTICE == lane->index) {
         paths = prefer(paths, 1U << peer->lanes[BTL_IB_LANE_MESSAGES].last_path >> 1);
     }
     return __builtin_ctz(paths);
@@ -70,9 +70,10 @@ static void try_again_later(mca_btl_ib_lane_t *lane, mca_btl_ib_cause_t cause)
     mca_btl_ib_explain("an attempt to reach rank %u on %s ended: %s", peer->name.vpid,
                        peer->tried_port->name, why.text);
     peer->cause = cause;
+    peer->refused = false;
     lane->tries += lane->tries < UINT8_MAX;
     lane->due = mca_btl_ib_now() + MIN(FIRST_PAUSE_MS << MIN(lane->tries, 10), LONGEST_PAUSE_MS);
-    lane->wanted = BTL_IB_LANE_GOODBYE != lane->index;
+    lane->wanted = BTL_IB_LANE_NOTICE != lane->index;
 }
 
 static void fail_attempt(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause, bool blame_path)
@@ -118,6 +119,10 @@ static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_ms_t now)
     link->attempt = link->said.attempt = mca_btl_ib_turn_dial(&lane->turns);
     link->said.kind = BTL_IB_REQUEST;
     link->said.token = peer->token;
+    link->said.leaving = connector->leaving;
+    for (int i = 0; i < mca_btl_ib_fabric.port_count; ++i) {
+        link->said.down_ports |= mca_btl_ib_fabric.ports[i].down << i;
+    }
     link->said.mtu = MIN(local->wire.mtu, remote->mtu);
     link->said.read_depth = MIN(local->wire.read_depth, remote->read_depth);
     lane->due = now + (ATTEMPT_MS << MIN(lane->tries / peer->pairing.path_count, 2));
@@ -134,6 +139,9 @@ static void run_timer(mca_btl_ib_lane_t *lane, mca_btl_ib_ms_t now)
     bool out_of_time = now - lane->troubled_since > patience();
     if (NULL != lane->link && (now >= lane->due || out_of_time)) {
         fail_attempt(lane->link, (mca_btl_ib_cause_t){"no answer", 0}, true);
+    }
+    if (!lane->wanted) {
+        return; /* a notice, which has had its attempt */
     }
     if (out_of_time) {
         lane->wanted = false;
@@ -161,7 +169,7 @@ void mca_btl_ib_run_timers(void)
     connector->dialling = NULL != connector->wanted;
 }
 
-void mca_btl_ib_want(mca_btl_ib_lane_t *lane)
+static void want(mca_btl_ib_lane_t *lane)
 {
     mca_btl_ib_ms_t now = mca_btl_ib_now();
     /* Links that come up only to fail again, one after the other, share one patience. */
@@ -180,6 +188,20 @@ void mca_btl_ib_want(mca_btl_ib_lane_t *lane)
     run_timer(lane, now);
 }
 
+void mca_btl_ib_notify(mca_btl_ib_peer_t *peer)
+{
+    mca_btl_ib_lane_t *lane = &peer->lanes[BTL_IB_LANE_NOTICE];
+    if (!peer->linked || peer->gone || 0 == peer->pairing.path_count
+        || 0 == opal_compare_proc(peer->name, OPAL_PROC_MY_NAME)) {
+        return;
+    }
+    if (NULL != lane->link) {
+        mca_btl_ib_link_drop(lane->link, (mca_btl_ib_cause_t){"there is newer news", 0});
+    }
+    lane->troubled_since = 0;
+    want(lane);
+}
+
 void mca_btl_ib_dial(mca_btl_ib_peer_t *peer, int lane_index, bool afresh)
 {
     mca_btl_ib_lane_t *lane = &peer->lanes[lane_index];
@@ -191,7 +213,7 @@ void mca_btl_ib_dial(mca_btl_ib_peer_t *peer, int lane_index, bool afresh)
         mca_btl_ib_announce_peer(peer);
     } else if (NULL == lane->link && !lane->wanted) {
         peer->cause = (mca_btl_ib_cause_t){"each new connection fails in turn", 0};
-        mca_btl_ib_want(lane);
+        want(lane);
         mca_btl_ib_service_wake();
     }
     pthread_mutex_unlock(&connector->lock);
@@ -222,19 +244,24 @@ static void on_refusal(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t *an
 {
     if (BTL_IB_REFUSED_GONE == answer->refusal) {
         mca_btl_ib_peer_left(link->peer);
+    } else if (BTL_IB_LANE_NOTICE == link->lane_index) {
+        link->lane->wanted = false;
+        mca_btl_ib_link_drop(link, (mca_btl_ib_cause_t){"the peer has heard", 0});
     } else if (BTL_IB_REFUSED_BUSY == answer->refusal) {
         fail_attempt(link, (mca_btl_ib_cause_t){"the peer is dialling this rank", 0}, false);
     } else {
+        mca_btl_ib_peer_t *peer = link->peer;
         fail_attempt(link,
                      (mca_btl_ib_cause_t){"the peer could not set up its end",
                                           (int) (answer->error & INT_MAX)},
                      false);
+        peer->refused = true;
     }
 }
 
 void mca_btl_ib_on_answer(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t *answer)
 {
-    if (BTL_IB_ACCEPT != answer->kind || BTL_IB_LANE_GOODBYE == link->lane_index) {
+    if (BTL_IB_ACCEPT != answer->kind || BTL_IB_LANE_NOTICE == link->lane_index) {
         on_refusal(link, answer);
         return;
     }

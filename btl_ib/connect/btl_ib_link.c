@@ -42,12 +42,12 @@ mca_btl_ib_link_t *mca_btl_ib_link_create(mca_btl_ib_lane_t *lane, mca_btl_ib_pa
                                 .path = path,
                                 .dialled = dialled,
                                 .lane = lane};
-    bool goodbye = BTL_IB_LANE_GOODBYE == lane->index;
+    bool notice = BTL_IB_LANE_NOTICE == lane->index;
     mca_btl_ib_qp_role_t role = BTL_IB_LANE_MESSAGES == lane->index ? BTL_IB_QP_MESSAGES
-                                : dialled && !goodbye               ? BTL_IB_QP_ORIGIN
+                                : dialled && !notice                ? BTL_IB_QP_ORIGIN
                                                                     : BTL_IB_QP_TARGET;
     may_share_receives = may_share_receives && (address->wire.flags & BTL_IB_ADDRESS_HAS_SRQ);
-    if (!(goodbye && mca_btl_ib_listener_of(link)->method->lossy)
+    if (!(notice && mca_btl_ib_listener_of(link)->method->lossy)
         && 0 != mca_btl_ib_qp_create(&link->qp, address, role, may_share_receives, link, cause)) {
         free(link);
         return NULL;

@@ -27,7 +27,7 @@ typedef struct {
 } mca_btl_ib_caller_t;
 
 struct mca_btl_ib_method {
-    bool lossy; /* requests must be repeated; a goodbye needs no queue pair */
+    bool lossy; /* requests must be repeated; a notice needs no queue pair */
     /* Sets the address's `listener` and the listener's `fd`. `close` follows even a failure. */
     int (*open)(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause);
     int (*start)(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause);
@@ -94,7 +94,8 @@ void mca_btl_ib_announce_peer(mca_btl_ib_peer_t *peer);
 void mca_btl_ib_announce_device_failure(const mca_btl_ib_port_t *port, const char *what);
 
 /* btl_ib_dial.c */
-void mca_btl_ib_want(mca_btl_ib_lane_t *lane);
+/* Tells the peer, with one attempt, that we are leaving or which of our ports are down. */
+void mca_btl_ib_notify(mca_btl_ib_peer_t *peer);
 void mca_btl_ib_run_timers(void);
 /* The link that awaits this answer, if any. */
 mca_btl_ib_link_t *mca_btl_ib_awaiting(const mca_btl_ib_handshake_t *answer);

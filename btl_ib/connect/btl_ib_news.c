@@ -64,7 +64,8 @@ static mca_btl_ib_news_t take_peer(void)
                                                       : BTL_IB_NEWS_PEER_MET,
                               .peer = peer,
                               .port = peer->tried_port,
-                              .cause = peer->cause};
+                              .cause = peer->cause,
+                              .refused = peer->refused};
     peer->in_news = peer->gave_up = false;
     return news;
 }

@@ -34,7 +34,7 @@ mca_btl_ib_peer_t *mca_btl_ib_peer_find(opal_process_name_t name, bool create)
     peer->name = name;
     for (int i = 0; i < BTL_IB_LANES; ++i) {
         peer->lanes[i] = (mca_btl_ib_lane_t){.peer = peer, .index = i};
-        if (i < BTL_IB_LANE_GOODBYE) {
+        if (i < BTL_IB_LANE_NOTICE) {
             peer->served[i] = peer->lanes[i];
         }
     }
@@ -107,7 +107,7 @@ void mca_btl_ib_abandon_path(mca_btl_ib_peer_t *peer, int path, mca_btl_ib_cause
         return;
     }
     peer->suspect_paths |= 1U << path;
-    for (int i = 0; i < BTL_IB_LANE_GOODBYE; ++i) {
+    for (int i = 0; i < BTL_IB_LANE_NOTICE; ++i) {
         mca_btl_ib_link_t *link = peer->lanes[i].link;
         /* An atomic in flight may yet outlive the outage, and could not be sent again. */
         if (BTL_IB_LANE_ATOMICS != i && NULL != link && path == mca_btl_ib_path_of(link)) {
@@ -129,7 +129,7 @@ static void hang_up(mca_btl_ib_lane_t *lanes, int count, const char *why)
 void mca_btl_ib_peer_hang_up(mca_btl_ib_peer_t *peer, const char *why)
 {
     hang_up(peer->lanes, BTL_IB_LANES, why);
-    hang_up(peer->served, BTL_IB_LANE_GOODBYE, why);
+    hang_up(peer->served, BTL_IB_LANE_NOTICE, why);
 }
 
 void mca_btl_ib_peer_left(mca_btl_ib_peer_t *peer)

@@ -30,7 +30,8 @@ static mca_btl_ib_port_t *find_port(const mca_btl_ib_device_t *device, int numbe
     return NULL;
 }
 
-/* The queue pairs would find out by themselves, but only after all their retries. */
+/* The queue pairs at both ends would find out by themselves, but only after all their retries,
+ * which on iWARP can take many minutes. */
 static void leave_port(const mca_btl_ib_port_t *port)
 {
     for (mca_btl_ib_peer_t *peer = connector->peers; NULL != peer; peer = peer->next) {
@@ -39,6 +40,9 @@ static void leave_port(const mca_btl_ib_port_t *port)
                 == mca_btl_ib_port_of(&mca_btl_ib_fabric.addresses[peer->pairing.paths[i].local])) {
                 mca_btl_ib_abandon_path(peer, i, (mca_btl_ib_cause_t){"the port went down", 0});
             }
+        }
+        if (peer->pairing.path_count > 1) {
+            mca_btl_ib_notify(peer);
         }
     }
 }

@@ -18,8 +18,8 @@ enum {
 enum {
     BTL_IB_LANE_MESSAGES,
     BTL_IB_LANE_ATOMICS,
-    BTL_IB_LANE_RDMA,                                          /* one per rail */
-    BTL_IB_LANE_GOODBYE = BTL_IB_LANE_RDMA + BTL_IB_MAX_PORTS, /* dialled only to be refused */
+    BTL_IB_LANE_RDMA,                                         /* one per rail */
+    BTL_IB_LANE_NOTICE = BTL_IB_LANE_RDMA + BTL_IB_MAX_PORTS, /* only its request counts */
     BTL_IB_LANES,
 };
 
@@ -56,8 +56,10 @@ typedef struct {
     uint32_t attempt;     /* of the end that dialled */
     uint32_t withdrawn;   /* accept: the sender's own attempts up to this one are void */
     uint32_t qp_number, psn;
-    uint32_t error; /* refusal: errno */
-    uint32_t unused;
+    uint32_t error;     /* refusal: errno */
+    uint8_t leaving;    /* request: the sender is finalizing */
+    uint8_t down_ports; /* request: a bit for each of the sender's ports that is down */
+    uint8_t unused[2];
 } mca_btl_ib_handshake_t;
 
 /* UD has no way back but the one that a datagram carries. */

@@ -5,6 +5,7 @@
 enum {
     QUIET_CHORES = 4,   /* with no reply to carry it, an acknowledgement then goes by itself */
     GREETING_MS = 5000, /* after which the end that dialled must have given that link up */
+    SILENCE_MS = 5000,  /* with no message from anyone, before links are probed */
     GONE_MS = 10000,    /* a job that is itself finalizing is through well within this */
 };
 
@@ -72,7 +73,7 @@ bool mca_btl_ib_endpoint_is_busy(const mca_btl_ib_endpoint_t *endpoint)
 const mca_btl_ib_loss_t *mca_btl_ib_endpoint_loss(const mca_btl_ib_endpoint_t *endpoint)
 {
     const mca_btl_ib_loss_t *loss = &endpoint->loss;
-    for (int i = 0; NULL == loss->port && NULL != endpoint->one_sided && i < BTL_IB_LANE_GOODBYE;
+    for (int i = 0; NULL == loss->port && NULL != endpoint->one_sided && i < BTL_IB_LANE_NOTICE;
          ++i) {
         loss = &endpoint->one_sided->lanes[i].loss;
     }
@@ -134,8 +135,42 @@ static bool tend(mca_btl_ib_endpoint_t *endpoint)
     return !endpoint->clear || endpoint->ack_urged || endpoint->expected != endpoint->ack_told;
 }
 
+/* A rank that only waits would never learn that its peer has died. An empty write needs no buffer
+ * and no key, and fails like any request. iWARP's own connection tells of a death. */
+static void probe(mca_btl_ib_endpoint_t *endpoint)
+{
+    if (NULL == endpoint->qp || endpoint->replaying || endpoint->pipe->device->iwarp
+        || 0 == endpoint->queue_room) {
+        return;
+    }
+    mca_btl_ib_request_t request = {.wr.opcode = IBV_WR_RDMA_WRITE};
+    mca_btl_ib_take_place(endpoint, &request, endpoint->next_seq, true);
+    request.wr.num_sge = 0;
+    mca_btl_ib_post(endpoint, &request);
+}
+
+static void probe_in_silence(void)
+{
+    unsigned long long heard = 0;
+    for (int i = 0; i < mca_btl_ib_fabric.port_count; ++i) {
+        heard += mca_btl_ib_fabric.ports[i].traffic.receive_messages;
+    }
+    if (heard != transfer->heard) {
+        transfer->heard = heard;
+        transfer->silent_since = 0;
+    } else if (0 == transfer->silent_since) {
+        transfer->silent_since = mca_btl_ib_now();
+    } else if (mca_btl_ib_now() - transfer->silent_since > SILENCE_MS) {
+        transfer->silent_since = 0;
+        for (mca_btl_ib_endpoint_t *at = transfer->endpoints; NULL != at; at = at->next) {
+            probe(at);
+        }
+    }
+}
+
 void mca_btl_ib_do_chores(void)
 {
+    probe_in_silence();
     mca_btl_ib_endpoint_t *next = transfer->chores;
     transfer->chores = NULL;
     while (NULL != next) {

@@ -87,6 +87,8 @@ typedef struct {
     mca_btl_ib_upper_t upper;
     mca_btl_ib_endpoint_t *ringed[BTL_IB_MAX_RINGS];
     mca_btl_ib_endpoint_t *endpoints, *chores;
+    unsigned long long heard; /* messages, at the last chores */
+    mca_btl_ib_ms_t silent_since;
     opal_mutex_t lock;
 } mca_btl_ib_transfer_t;
 
@@ -153,6 +155,7 @@ typedef enum {
     BTL_IB_CURE_FABRIC,
     BTL_IB_CURE_BUFFER,
     BTL_IB_CURE_MEMORY,
+    BTL_IB_CURE_PEER_MEMORY,
     BTL_IB_CURE_RELEASE,
     BTL_IB_CURE_PROGRAM,
     BTL_IB_CURE_ADAPTER,

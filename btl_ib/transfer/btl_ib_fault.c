@@ -6,10 +6,11 @@
 
 static const char *const cures[] = {
     [BTL_IB_CURE_FABRIC] = "Likely causes: the peer has died, or a cable, switch, route, firewall "
-                           "or MTU between the two hosts is at fault. Check both ports with "
-                           "ibv_devinfo.",
+                           "or MTU between the two hosts is at fault. Run btl-ib-doctor on both.",
     [BTL_IB_CURE_BUFFER] = "Likely cause: the program freed a buffer or a window that was still "
                            "in use, or reached outside one.",
+    [BTL_IB_CURE_PEER_MEMORY]
+    = "Raise the locked-memory limit (ulimit -l) on the peer's host, or run fewer ranks there.",
     [BTL_IB_CURE_RELEASE] = "Likely causes: the two hosts have different builds of ib, or an "
                             "adapter or its driver is at fault; see dmesg on both.",
     [BTL_IB_CURE_PROGRAM] = "The program must finish its communication before MPI_Finalize.",

@@ -113,7 +113,10 @@ static inline uint64_t mca_btl_ib_checksum(const char *packet, mca_btl_ib_stamp_
     for (size_t at = 0; at < stamp.length; at += 8) {
         uint64_t word;
         memcpy(&word, packet + at, sizeof(word));
-        sum = ((sum << 32 | sum >> 32) ^ word) * odd;
+        /* Twice: a flipped top bit passes one product unchanged, and the next word could undo it.
+         */
+        sum = (sum ^ word) * odd;
+        sum = (sum << 32 | sum >> 32) * odd;
     }
     return sum;
 }

@@ -55,7 +55,7 @@ mca_btl_ib_one_sided_t *mca_btl_ib_one_sided_of(mca_btl_ib_endpoint_t *endpoint)
     if (NULL == one_sided) {
         mca_btl_ib_out_of_memory();
     }
-    for (int i = 0; i < BTL_IB_LANE_GOODBYE; ++i) {
+    for (int i = 0; i < BTL_IB_LANE_NOTICE; ++i) {
         OBJ_CONSTRUCT(&one_sided->lanes[i].waiting, opal_list_t);
         OBJ_CONSTRUCT(&one_sided->lanes[i].posted, opal_list_t);
     }
@@ -67,7 +67,7 @@ mca_btl_ib_one_sided_t *mca_btl_ib_one_sided_of(mca_btl_ib_endpoint_t *endpoint)
 bool mca_btl_ib_one_sided_is_busy(mca_btl_ib_one_sided_t *one_sided)
 {
     bool busy = NULL != one_sided && !opal_list_is_empty(&one_sided->asked);
-    for (int i = 0; NULL != one_sided && i < BTL_IB_LANE_GOODBYE; ++i) {
+    for (int i = 0; NULL != one_sided && i < BTL_IB_LANE_NOTICE; ++i) {
         busy |= !opal_list_is_empty(&one_sided->lanes[i].waiting)
                 || !opal_list_is_empty(&one_sided->lanes[i].posted);
     }

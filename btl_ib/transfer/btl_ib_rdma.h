@@ -40,7 +40,7 @@ typedef struct mca_btl_ib_rdma_lane {
 } mca_btl_ib_rdma_lane_t;
 
 typedef struct mca_btl_ib_one_sided {
-    mca_btl_ib_rdma_lane_t lanes[BTL_IB_LANE_GOODBYE]; /* by lane index; the first is unused */
+    mca_btl_ib_rdma_lane_t lanes[BTL_IB_LANE_NOTICE]; /* by lane index; the first is unused */
     uint32_t speeds[BTL_IB_MAX_PORTS];
     int rails;
     uint32_t longest_piece;

@@ -144,7 +144,8 @@ void mca_btl_ib_on_unreachable(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib
     char event[64];
     (void) snprintf(event, sizeof(event), "found no path within %d s to",
                     mca_btl_ib_patience_seconds());
+    mca_btl_ib_cure_t memory = news->refused ? BTL_IB_CURE_PEER_MEMORY : BTL_IB_CURE_MEMORY;
     mca_btl_ib_fatal(endpoint, news->port, event,
                      (mca_btl_ib_cause_t){text.text, news->cause.error},
-                     ENOMEM == news->cause.error ? BTL_IB_CURE_MEMORY : BTL_IB_CURE_FABRIC);
+                     ENOMEM == news->cause.error ? memory : BTL_IB_CURE_FABRIC);
 }
