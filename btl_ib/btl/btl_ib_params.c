@@ -69,10 +69,12 @@ static const param_t params[] = {
 };
 
 enum {
-    PARAM_COUNT = sizeof(params) / sizeof(*params)
+    PARAM_COUNT = sizeof(params) / sizeof(*params),
+    LARGEST_SEND = 1 << 20,
 };
 
 static char *texts[PARAM_COUNT];
+static bool stand_in; /* for openib, whose names are then ours too */
 
 static bool openib_is_installed(void)
 {
@@ -104,7 +106,7 @@ static void add_openib_synonym(int index, const char *name)
 int mca_btl_ib_params_register(void)
 {
     mca_base_component_t *component = &mca_btl_ib_component.btl_version;
-    bool stand_in = !openib_is_installed();
+    stand_in = !openib_is_installed();
     for (int i = 0; i < PARAM_COUNT; ++i) {
         const param_t *param = &params[i];
         texts[i] = (char *) param->preset; /* the variable system makes its own copy */
@@ -153,71 +155,80 @@ static const char *parse_value(const param_t *param, const char *text, int *valu
     return valid ? NULL : range;
 }
 
-static bool read_param(const param_t *param, const char *text, mca_btl_ib_text_t *complaint)
+static void complain_of(mca_btl_ib_text_t *complaint, const char *name, const char *openib_name)
+{
+    mca_btl_ib_append(complaint, "%sbtl_ib_%s", complaint->length > 0 ? ". " : "", name);
+    if (stand_in && NULL != openib_name) {
+        mca_btl_ib_append(complaint, " (or btl_openib_%s)", openib_name);
+    }
+}
+
+static void read_param(const param_t *param, const char *text, mca_btl_ib_text_t *complaint)
 {
     static const char *const unset[] = {"", "auto", NULL};
-    text = NULL != text ? text : "";
     if (LIST == param->form) {
         const char *wrong = mca_btl_ib_parse_patterns(text, param->value);
         if (NULL != wrong) {
-            mca_btl_ib_append(complaint, "btl_ib_%s is \"%.200s\", but %s", param->name, text,
-                              wrong);
+            complain_of(complaint, param->name, param->openib_name);
+            mca_btl_ib_append(complaint, " is \"%.200s\", but %s", text, wrong);
         }
-        return NULL == wrong;
+        return;
     }
     bool automatic = 0 == strcmp(param->preset, "auto");
     int number;
     /* openib's way to leave the partition open was 0. */
     if (mca_btl_ib_parse_word(text, unset) >= 0
         || (PKEY == param->form && mca_btl_ib_parse_number(text, &number) && 0 == number)) {
-        *(int *) param->value = BTL_IB_AUTO;
-        return automatic || NULL == parse_value(param, param->preset, param->value);
+        if (automatic) {
+            *(int *) param->value = BTL_IB_AUTO;
+            return;
+        }
+        text = param->preset;
     }
     const char *choices = parse_value(param, text, param->value);
     if (NULL != choices) {
-        mca_btl_ib_append(complaint, "btl_ib_%s is \"%.200s\"; give %s%s", param->name, text,
-                          choices, automatic ? ", or auto" : "");
+        complain_of(complaint, param->name, param->openib_name);
+        mca_btl_ib_append(complaint, " is \"%.200s\"; give %s%s", text, choices,
+                          automatic ? ", or auto" : "");
     }
-    return NULL == choices;
+}
+
+static void check_size(const char *name, const char *openib_name, size_t size,
+                       mca_btl_ib_text_t *complaint)
+{
+    if (size < BTL_IB_SMALLEST_BUFFER || size > LARGEST_SEND) {
+        complain_of(complaint, name, openib_name);
+        mca_btl_ib_append(complaint, " is %zu; give from %d to %d bytes", size,
+                          BTL_IB_SMALLEST_BUFFER, LARGEST_SEND);
+    }
 }
 
 /* One size of buffer serves eager messages and the pieces of longer ones. */
-static bool read_sizes(mca_btl_ib_text_t *complaint)
+static void read_sizes(mca_btl_ib_text_t *complaint)
 {
     mca_btl_base_module_t *module = &mca_btl_ib_module;
-    const size_t least = BTL_IB_SMALLEST_BUFFER;
-    const size_t most = 1 << 20;
-    const char *const names[] = {"eager_limit", "max_send_size"};
-    const size_t sizes[] = {module->btl_eager_limit, module->btl_max_send_size};
-    for (int i = 0; i < 2; ++i) {
-        if (sizes[i] < least || sizes[i] > most) {
-            mca_btl_ib_append(complaint, "btl_ib_%s is %zu; give from %zu to %zu bytes", names[i],
-                              sizes[i], least, most);
-            return false;
-        }
-    }
-    module->btl_max_send_size = MAX(sizes[0], sizes[1]);
+    check_size("eager_limit", "eager_limit", module->btl_eager_limit, complaint);
+    check_size("max_send_size", NULL, module->btl_max_send_size, complaint);
+    module->btl_max_send_size = MAX(module->btl_max_send_size, module->btl_eager_limit);
+    module->btl_rndv_eager_limit = MIN(module->btl_rndv_eager_limit, module->btl_eager_limit);
     mca_btl_ib_settings.buffer_size
         = mca_btl_ib_padded(sizeof(mca_btl_ib_header_t) + module->btl_max_send_size);
-    return true;
 }
 
 bool mca_btl_ib_params_read(mca_btl_ib_text_t *complaint)
 {
     for (int i = 0; i < PARAM_COUNT; ++i) {
-        if (!read_param(&params[i], texts[i], complaint)) {
-            return false;
-        }
+        read_param(&params[i], NULL != texts[i] ? texts[i] : "", complaint);
     }
     if (mca_btl_ib_settings.include.count > 0 && mca_btl_ib_settings.exclude.count > 0) {
-        mca_btl_ib_append(complaint, "btl_ib_if_include and btl_ib_if_exclude are both set; give "
-                                     "one or the other");
-        return false;
+        complain_of(complaint, "if_include", "if_include");
+        mca_btl_ib_append(complaint, " and btl_ib_if_exclude are both set; give one or the other");
     }
-    return read_sizes(complaint);
+    read_sizes(complaint);
+    return 0 == complaint->length;
 }
 
-void mca_btl_ib_params_check_spelling(void)
+void mca_btl_ib_params_check_spelling(mca_btl_ib_text_t *complaint)
 {
     static const char prefix[] = "OMPI_MCA_";
     mca_btl_ib_text_t unknown = {0};
@@ -233,16 +244,17 @@ void mca_btl_ib_params_check_spelling(void)
             mca_btl_ib_append(&unknown, " %s", name);
         }
     }
-    if (unknown.length > 0) {
-        mca_btl_ib_append(&unknown, ". After btl_ib_ comes one of:");
-        for (int i = 0; i < PARAM_COUNT; ++i) {
-            mca_btl_ib_append(&unknown, " %s", params[i].name);
-        }
-        mca_btl_ib_say_once_per_host(
-            "ignoring what is no parameter of ib:%s eager_limit, or another "
-            "that ompi_info --param btl ib --level 9 lists",
-            unknown.text);
+    if (0 == unknown.length) {
+        return;
     }
+    mca_btl_ib_append(
+        complaint,
+        "ignoring what is no parameter of ib:%s. After btl_ib_ comes one of:", unknown.text);
+    for (int i = 0; i < PARAM_COUNT; ++i) {
+        mca_btl_ib_append(complaint, " %s", params[i].name);
+    }
+    mca_btl_ib_append(complaint,
+                      " eager_limit, or another that ompi_info --param btl ib --level 9 lists");
 }
 
 bool mca_btl_ib_was_named(void)

@@ -7,33 +7,38 @@
 
 static void append_ports(mca_btl_ib_text_t *text, const mca_btl_ib_survey_t *survey)
 {
+    mca_btl_ib_append(text, "no usable port:");
     if (0 == survey->port_count) {
         mca_btl_ib_append(text, " libibverbs finds no RDMA device; check the adapter's driver and "
-                                "its provider (ibverbs-providers) with ibv_devinfo");
+                                "its provider (ibverbs-providers) with ibv_devinfo.");
     }
     for (int i = 0; i < survey->port_count; ++i) {
-        mca_btl_ib_append(text, "%s %s was passed over: %s", i > 0 ? "." : "",
-                          survey->ports[i].name, survey->ports[i].passed_over);
+        mca_btl_ib_append(text, " %s was passed over: %s.", survey->ports[i].name,
+                          survey->ports[i].passed_over);
     }
 }
 
-static void check_list(const mca_btl_ib_survey_t *survey)
+/* To exclude a range that this host is not in, or an interface without RDMA, is no mistake. */
+static bool may_match_nothing(const mca_btl_ib_pattern_t *pattern)
 {
-    bool including = mca_btl_ib_settings.include.count > 0;
-    const mca_btl_ib_patterns_t *list
-        = including ? &mca_btl_ib_settings.include : &mca_btl_ib_settings.exclude;
-    mca_btl_ib_text_t unknown = {0};
-    for (int i = 0; i < list->count; ++i) {
-        /* To exclude a range that this host is not in is no mistake. */
-        if (!(survey->patterns_matched >> i & 1)
-            && (including || '\0' != list->patterns[i].name[0])) {
-            mca_btl_ib_append(&unknown, " %s", list->patterns[i].text);
+    return !mca_btl_ib_including()
+           && ('\0' == pattern->name[0] || 0 != if_nametoindex(pattern->text));
+}
+
+void mca_btl_ib_check_list(const mca_btl_ib_survey_t *survey, mca_btl_ib_text_t *complaint)
+{
+    const mca_btl_ib_patterns_t *list = mca_btl_ib_list_in_force();
+    mca_btl_ib_text_t unmatched = {0};
+    for (int i = 0; i < list->count && survey->port_count > 0; ++i) {
+        if (!(survey->patterns_matched >> i & 1) && !may_match_nothing(&list->patterns[i])) {
+            mca_btl_ib_append(&unmatched, " \"%s\"", list->patterns[i].text);
         }
     }
-    if (unknown.length > 0) {
-        mca_btl_ib_say_once_per_host(
-            "btl_ib_if_%s names what this host does not have:%s. It has:%s",
-            including ? "include" : "exclude", unknown.text, survey->choices.text);
+    if (unmatched.length > 0) {
+        mca_btl_ib_append(
+            complaint, "%sbtl_ib_if_%s has%s, which no RDMA port here matches; the choices are%s",
+            complaint->length > 0 ? " " : "", mca_btl_ib_including() ? "include" : "exclude",
+            unmatched.text, survey->choices.text);
     }
 }
 
@@ -69,23 +74,56 @@ static void explain_choice(const mca_btl_ib_survey_t *survey, const mca_btl_ib_r
         for (int k = 0; k < port->address_count; ++k) {
             mca_btl_ib_append(&line, "; ");
             mca_btl_ib_append_address(&line, &port->addresses[k].wire);
-            mca_btl_ib_append(&line, " at GID index %d", port->addresses[k].gid_index);
+            if (BTL_IB_ROCE == port->fabric) {
+                mca_btl_ib_append(&line, " at GID index %d", port->addresses[k].gid_index);
+            } else if (mca_btl_ib_routed_by_lid(&port->addresses[k].wire)) {
+                mca_btl_ib_append(&line, " at pkey index %d", port->addresses[k].pkey_index);
+            }
         }
         mca_btl_ib_explain("%s", line.text);
     }
 }
 
-static bool limit_suffices(void)
+uint64_t mca_btl_ib_limit_needed(const mca_btl_ib_survey_t *survey,
+                                 const mca_btl_ib_ranking_t *ranking)
 {
-    uint64_t needed = mca_btl_ib_pinning_needed(mca_btl_ib_fabric.device_count);
-    if (mca_btl_ib_pinning_limit() >= needed) {
-        return true;
+    uint64_t adapters = 0;
+    for (int i = 0; i < ranking->count; ++i) {
+        adapters |= UINT64_C(1) << survey->ports[ranking->ports[i]].adapter;
+    }
+    return mca_btl_ib_pinning_needed(__builtin_popcountll(adapters));
+}
+
+static void tell_of_limit(uint64_t needed)
+{
+    if (!mca_btl_ib_was_named() && !mca_btl_ib_job_spans_hosts()) {
+        mca_btl_ib_explain("left out: too little memory can be locked");
+        return; /* shared memory carries this job anyway */
     }
     mca_btl_ib_text_t advice = {0};
     mca_btl_ib_append_limit_advice(&advice);
     mca_btl_ib_say_once_per_host("ib is left out: each rank needs to lock at least %llu KiB. %s",
                                  (unsigned long long) needed >> 10, advice.text);
-    return false;
+}
+
+/* An IPv6 address that is tentative or a duplicate is listed like any other, but cannot be bound.
+ * It is the port's first without a listener. */
+static bool drop_unbound_address(mca_btl_ib_surveyed_port_t *port, const mca_btl_ib_port_t *open)
+{
+    int index = 0;
+    for (int i = 0; i < mca_btl_ib_fabric.address_count; ++i) {
+        const mca_btl_ib_local_address_t *address = &mca_btl_ib_fabric.addresses[i];
+        index += open == mca_btl_ib_port_of(address) && 0 != address->wire.listener;
+    }
+    if (1 == port->address_count || BTL_IB_METHOD_RDMACM != port->method) {
+        return false;
+    }
+    mca_btl_ib_text_t address = {0};
+    mca_btl_ib_append_address(&address, &port->addresses[index].wire);
+    mca_btl_ib_explain("%s cannot listen at %s", port->name, address.text);
+    memmove(&port->addresses[index], &port->addresses[index + 1],
+            (--port->address_count - index) * sizeof(*port->addresses));
+    return true;
 }
 
 static bool listen_on_ports(mca_btl_ib_survey_t *survey, const mca_btl_ib_ranking_t *ranking,
@@ -93,61 +131,71 @@ static bool listen_on_ports(mca_btl_ib_survey_t *survey, const mca_btl_ib_rankin
 {
     mca_btl_ib_cause_t cause;
     const mca_btl_ib_port_t *failed = mca_btl_ib_connect_open(record, &cause);
-    if (NULL != failed) {
+    if (NULL == failed) {
+        return true;
+    }
+    mca_btl_ib_surveyed_port_t *port
+        = &survey->ports[ranking->ports[failed - mca_btl_ib_fabric.ports]];
+    if (!((EADDRNOTAVAIL == cause.error || ENODEV == cause.error)
+          && drop_unbound_address(port, failed))) {
         mca_btl_ib_text_t why = {0};
         mca_btl_ib_append_cause(&why, cause);
-        mca_btl_ib_pass_over(&survey->ports[ranking->ports[failed - mca_btl_ib_fabric.ports]],
-                             "it cannot listen: %s", why.text);
+        mca_btl_ib_pass_over(port, "it cannot listen: %s", why.text);
     }
-    return NULL == failed;
+    return false;
 }
 
-typedef enum {
-    OPEN,
-    NO_PORT,
-    LIMIT_TOO_LOW
-} outcome_t;
-
-/* A port that fails to open is passed over, and the rest are ranked again. */
-static outcome_t open_ports(mca_btl_ib_survey_t *survey, mca_btl_ib_ranking_t *ranking,
-                            mca_btl_ib_record_t *record)
+/* A port or address that fails to open is passed over, and the rest are ranked again. */
+mca_btl_ib_outcome_t mca_btl_ib_open_ports(mca_btl_ib_survey_t *survey,
+                                           mca_btl_ib_ranking_t *ranking,
+                                           mca_btl_ib_record_t *record)
 {
     for (;;) {
         mca_btl_ib_survey_rank(survey, opal_process_info.my_local_rank, ranking);
         if (0 == ranking->count) {
-            return NO_PORT;
+            return BTL_IB_NO_PORT;
         }
-        if (!mca_btl_ib_fabric_open(survey, ranking)) {
-            continue;
+        if (mca_btl_ib_pinning_limit() < mca_btl_ib_limit_needed(survey, ranking)) {
+            return BTL_IB_LIMIT_TOO_LOW;
         }
-        bool enough = limit_suffices();
-        if (enough && listen_on_ports(survey, ranking, record)) {
-            return OPEN;
+        if (mca_btl_ib_fabric_open(survey, ranking)) {
+            if (listen_on_ports(survey, ranking, record)) {
+                return BTL_IB_PORTS_OPEN;
+            }
+            mca_btl_ib_fabric_close(survey);
         }
-        mca_btl_ib_fabric_close(survey);
-        if (!enough) {
-            return LIMIT_TOO_LOW;
-        }
+    }
+}
+
+static void say_if_any(const mca_btl_ib_text_t *notice)
+{
+    if (notice->length > 0) {
+        mca_btl_ib_say_once_per_host("%s", notice->text);
     }
 }
 
 static bool open_fabric(mca_btl_ib_survey_t *survey, mca_btl_ib_record_t *record)
 {
     if (survey->port_count > 0) {
-        mca_btl_ib_params_check_spelling();
+        mca_btl_ib_text_t misspelt = {0};
+        mca_btl_ib_params_check_spelling(&misspelt);
+        say_if_any(&misspelt);
         mca_btl_ib_pinning_open();
+    } else {
+        mca_btl_ib_explain("left out: libibverbs finds no RDMA device");
     }
     mca_btl_ib_ranking_t ranking;
-    outcome_t outcome = open_ports(survey, &ranking, record);
+    mca_btl_ib_outcome_t outcome = mca_btl_ib_open_ports(survey, &ranking, record);
     explain_choice(survey, &ranking);
-    if (NO_PORT == outcome && mca_btl_ib_was_named()) {
-        mca_btl_ib_text_t ports = {0};
-        append_ports(&ports, survey);
-        mca_btl_ib_say_once_per_host("no usable port:%s.", ports.text);
-    } else if (survey->port_count > 0) {
-        check_list(survey);
+    mca_btl_ib_text_t notice = {0};
+    if (BTL_IB_LIMIT_TOO_LOW == outcome) {
+        tell_of_limit(mca_btl_ib_limit_needed(survey, &ranking));
+    } else if (BTL_IB_NO_PORT == outcome && mca_btl_ib_was_named()) {
+        append_ports(&notice, survey);
     }
-    return OPEN == outcome;
+    mca_btl_ib_check_list(survey, &notice);
+    say_if_any(&notice);
+    return BTL_IB_PORTS_OPEN == outcome;
 }
 
 static bool has_device(void)
@@ -167,6 +215,7 @@ bool mca_btl_ib_start(mca_btl_ib_record_t *record)
         if (mca_btl_ib_was_named() || has_device()) {
             mca_btl_ib_say_once_per_host("ib is left out: %s", complaint.text);
         }
+        mca_btl_ib_explain("left out: %s", complaint.text);
         return false;
     }
     mca_btl_ib_survey_t *survey = mca_btl_ib_survey_take();

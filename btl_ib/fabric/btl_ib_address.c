@@ -28,6 +28,13 @@ bool mca_btl_ib_is_link_local(const uint8_t ip[16])
     return mca_btl_ib_same_prefix(ip, link_local, 10);
 }
 
+/* Software devices can sit on lo, whose address every host has. */
+static bool is_loopback(const uint8_t ip[16])
+{
+    return mca_btl_ib_is_ipv4(ip) ? IN_LOOPBACKNET == ip[12]
+                                  : 0 == memcmp(ip, &in6addr_loopback, 16);
+}
+
 int mca_btl_ib_address_grade(const mca_btl_ib_address_t *address)
 {
     if (mca_btl_ib_routed_by_lid(address)) {
@@ -37,7 +44,7 @@ int mca_btl_ib_address_grade(const mca_btl_ib_address_t *address)
     if (address->flags & BTL_IB_ADDRESS_ROCE_V1) {
         return ipv4 ? 3 : WORST_GRADE;
     }
-    if (mca_btl_ib_is_link_local(address->gid)) {
+    if (mca_btl_ib_is_link_local(address->gid) || is_loopback(address->gid)) {
         return BTL_IB_LAST_RESORT;
     }
     return ipv4 ? 0 : 1;
@@ -83,15 +90,22 @@ const char *mca_btl_ib_fabric_name(int fabric)
     return names[fabric];
 }
 
+void mca_btl_ib_append_ip(mca_btl_ib_text_t *text, const uint8_t ip[16], int prefix_bits)
+{
+    char written[INET6_ADDRSTRLEN];
+    bool ipv4 = mca_btl_ib_is_ipv4(ip);
+    inet_ntop(ipv4 ? AF_INET : AF_INET6, ip + (ipv4 ? 12 : 0), written, sizeof(written));
+    mca_btl_ib_append(text, "%s/%d", written, prefix_bits - (ipv4 ? 96 : 0));
+}
+
 void mca_btl_ib_append_address(mca_btl_ib_text_t *text, const mca_btl_ib_address_t *address)
 {
-    char ip[INET6_ADDRSTRLEN];
-    bool ipv4 = mca_btl_ib_is_ipv4(address->gid);
-    inet_ntop(ipv4 ? AF_INET : AF_INET6, address->gid + (ipv4 ? 12 : 0), ip, sizeof(ip));
     if (mca_btl_ib_routed_by_lid(address)) {
-        mca_btl_ib_append(text, "LID %u GID %s pkey 0x%04x", address->lid, ip, address->pkey);
+        char gid[INET6_ADDRSTRLEN];
+        inet_ntop(AF_INET6, address->gid, gid, sizeof(gid));
+        mca_btl_ib_append(text, "LID %u GID %s pkey 0x%04x", address->lid, gid, address->pkey);
     } else {
-        mca_btl_ib_append(text, "%s/%d%s", ip, address->prefix_bits - (ipv4 ? 96 : 0),
-                          address->flags & BTL_IB_ADDRESS_ROCE_V1 ? " (RoCE v1)" : "");
+        mca_btl_ib_append_ip(text, address->gid, address->prefix_bits);
+        mca_btl_ib_append(text, "%s", address->flags & BTL_IB_ADDRESS_ROCE_V1 ? " (RoCE v1)" : "");
     }
 }

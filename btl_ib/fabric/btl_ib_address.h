@@ -72,6 +72,7 @@ int mca_btl_ib_addresses_choose(const mca_btl_ib_address_t *found, int count,
 /* Whether an address that came from a peer can be used as it is. */
 bool mca_btl_ib_address_is_sane(const mca_btl_ib_address_t *address);
 
+void mca_btl_ib_append_ip(mca_btl_ib_text_t *text, const uint8_t ip[16], int prefix_bits);
 void mca_btl_ib_append_address(mca_btl_ib_text_t *text, const mca_btl_ib_address_t *address);
 const char *mca_btl_ib_fabric_name(int fabric);
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* How likely two addresses are to reach each other. Only pairs of the best kind are used. */
+/* How likely two addresses are to reach each other. A port takes only its likeliest partners. */
 typedef enum {
     OTHER_FABRIC,
     OTHER_NETWORK,
@@ -35,7 +35,9 @@ static const char *const reasons[] = {
 
 typedef struct {
     const mca_btl_ib_address_t *a, *b; /* a belongs to the leading end */
-    int turn;                          /* position in the order of matching */
+    affinity_t affinity;
+    bool doubtful; /* less likely to work than others, and no faster: only to fall back on */
+    int turn;      /* position in the order of matching */
 } pair_t;
 
 static affinity_t affinity_by_lid(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b)
@@ -56,16 +58,16 @@ static affinity_t affinity_by_lid(const mca_btl_ib_address_t *a, const mca_btl_i
 
 static affinity_t affinity_by_ip(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b)
 {
-    if (mca_btl_ib_address_grade(a) != mca_btl_ib_address_grade(b)) {
+    int grade = mca_btl_ib_address_grade(a);
+    if (grade != mca_btl_ib_address_grade(b)) {
         return OTHER_NETWORK;
     }
-    if (mca_btl_ib_is_link_local(a->gid)) {
-        return SAME_LINK;
+    if (!mca_btl_ib_same_prefix(a->gid, b->gid, MAX(a->prefix_bits, b->prefix_bits))) {
+        return grade < BTL_IB_LAST_RESORT ? ROUTED : OTHER_NETWORK;
     }
-    if (mca_btl_ib_same_prefix(a->gid, b->gid, MAX(a->prefix_bits, b->prefix_bits))) {
-        return SAME_SUBNET;
-    }
-    return a->flags & BTL_IB_ADDRESS_ROCE_V1 ? OTHER_NETWORK : ROUTED;
+    /* These repeat from link to link, so an equal prefix proves little. */
+    return BTL_IB_LAST_RESORT == grade || mca_btl_ib_is_link_local(a->gid) ? SAME_LINK
+                                                                           : SAME_SUBNET;
 }
 
 static affinity_t affinity(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b)
@@ -77,7 +79,6 @@ static affinity_t affinity(const mca_btl_ib_address_t *a, const mca_btl_ib_addre
         return OTHER_METHOD;
     }
     affinity_t found = mca_btl_ib_routed_by_lid(a) ? affinity_by_lid(a, b) : affinity_by_ip(a, b);
-    /* Link-local addresses repeat from link to link, so equal ones prove little. */
     return SAME_SUBNET == found && 0 == memcmp(a->gid, b->gid, 16) ? SAME_PORT : found;
 }
 
@@ -96,13 +97,30 @@ static int first_difference(const int *differences, size_t count)
     return 0;
 }
 
-static int compare_quality(const pair_t *x, const pair_t *y)
+static int compare_links(const pair_t *x, const pair_t *y)
 {
     uint32_t x_speed = MIN(x->a->speed, x->b->speed);
     uint32_t y_speed = MIN(y->a->speed, y->b->speed);
-    const int differences[] = {spares(x) - spares(y), x->a->fabric - y->a->fabric,
-                               (y_speed > x_speed) - (y_speed < x_speed)};
+    return x->a->fabric != y->a->fabric ? x->a->fabric - y->a->fabric
+                                        : (y_speed > x_speed) - (y_speed < x_speed);
+}
+
+static int compare_quality(const pair_t *x, const pair_t *y)
+{
+    const int differences[]
+        = {x->doubtful - y->doubtful, spares(x) - spares(y), compare_links(x, y)};
     return first_difference(differences, sizeof(differences) / sizeof(int));
+}
+
+/* Sites number the subnets that a router joins from one block. */
+static int routed_likeness(const pair_t *pair)
+{
+    int bits = 0;
+    while (ROUTED == pair->affinity && bits < 128
+           && mca_btl_ib_same_prefix(pair->a->gid, pair->b->gid, bits + 1)) {
+        ++bits;
+    }
+    return bits;
 }
 
 /* Lowest address with lowest, so that neither names nor order of devices matter. */
@@ -114,6 +132,7 @@ static int compare_for_matching(const void *left, const void *right)
         compare_quality(x, y),
         mca_btl_ib_address_grade(x->a) + mca_btl_ib_address_grade(x->b)
             - mca_btl_ib_address_grade(y->a) - mca_btl_ib_address_grade(y->b),
+        routed_likeness(y) - routed_likeness(x),
         memcmp(x->a->gid, y->a->gid, 16),
         memcmp(x->b->gid, y->b->gid, 16),
         y->a->pkey - x->a->pkey,
@@ -134,24 +153,94 @@ static int compare_rails(const void *left, const void *right)
     return first_difference(differences, sizeof(differences) / sizeof(int));
 }
 
-static int best_pairs(const mca_btl_ib_address_t *a, int a_count, const mca_btl_ib_address_t *b,
-                      int b_count, pair_t *pairs, affinity_t *best)
+typedef struct {
+    pair_t pairs[BTL_IB_MAX_ADDRESSES * BTL_IB_MAX_ADDRESSES];
+    int count;
+    affinity_t best;
+} candidates_t;
+
+/* Keeps a pair only if neither of its ports has a likelier partner. */
+static void find_candidates(const mca_btl_ib_address_t *a, int a_count,
+                            const mca_btl_ib_address_t *b, int b_count, candidates_t *candidates)
 {
+    affinity_t a_best[BTL_IB_MAX_PORTS] = {OTHER_FABRIC};
+    affinity_t b_best[BTL_IB_MAX_PORTS] = {OTHER_FABRIC};
     int count = 0;
-    *best = OTHER_FABRIC;
+    candidates->best = OTHER_FABRIC;
     for (int i = 0; i < a_count; ++i) {
         for (int k = 0; k < b_count; ++k) {
             affinity_t found = affinity(&a[i], &b[k]);
-            if (found > *best) {
-                *best = found;
-                count = 0;
-            }
-            if (found == *best && found >= SAME_LINK) {
-                pairs[count++] = (pair_t){&a[i], &b[k], 0};
+            candidates->pairs[count++] = (pair_t){.a = &a[i], .b = &b[k], .affinity = found};
+            a_best[a[i].port] = MAX(a_best[a[i].port], found);
+            b_best[b[k].port] = MAX(b_best[b[k].port], found);
+            candidates->best = MAX(candidates->best, found);
+        }
+    }
+    affinity_t least = candidates->best >= ROUTED ? ROUTED : SAME_LINK;
+    candidates->count = 0;
+    for (int i = 0; i < count; ++i) {
+        pair_t pair = candidates->pairs[i];
+        if (pair.affinity >= MAX(least, MAX(a_best[pair.a->port], b_best[pair.b->port]))) {
+            candidates->pairs[candidates->count++] = pair;
+        }
+    }
+}
+
+/* A fast routed network must not lose to a slow management network that is one subnet. */
+static void mark_doubtful(candidates_t *candidates)
+{
+    for (int i = 0; i < candidates->count; ++i) {
+        pair_t *pair = &candidates->pairs[i];
+        for (int k = 0; k < candidates->count; ++k) {
+            const pair_t *other = &candidates->pairs[k];
+            pair->doubtful |= other->affinity > pair->affinity && compare_links(other, pair) <= 0;
+        }
+    }
+}
+
+/* Takes pairs that share no port. A spare serves only where nothing else does. */
+static int match_rails(candidates_t *candidates, pair_t *paths)
+{
+    unsigned a_taken = 0;
+    unsigned b_taken = 0;
+    int found = 0;
+    for (int i = 0; i < candidates->count; ++i) {
+        pair_t *pair = &candidates->pairs[i];
+        bool vacant = !((a_taken >> pair->a->port | b_taken >> pair->b->port) & 1);
+        if (vacant && !pair->doubtful && (0 == found || 0 == spares(pair))) {
+            a_taken |= 1U << pair->a->port;
+            b_taken |= 1U << pair->b->port;
+            pair->turn = i;
+            paths[found++] = *pair;
+        }
+    }
+    qsort(paths, found, sizeof(*paths), compare_rails);
+    return found;
+}
+
+static bool has_path(const pair_t *paths, int count, const pair_t *pair, bool by_address)
+{
+    for (int i = 0; i < count; ++i) {
+        if (by_address ? paths[i].a == pair->a && paths[i].b == pair->b
+                       : paths[i].a->port == pair->a->port && paths[i].b->port == pair->b->port) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* First one path for every two ports; then their other addresses, where a route is only a guess. */
+static int add_fallbacks(const candidates_t *candidates, pair_t *paths, int count)
+{
+    for (int round = 0; round < 2; ++round) {
+        for (int i = 0; i < candidates->count && count < BTL_IB_MAX_PATHS; ++i) {
+            const pair_t *pair = &candidates->pairs[i];
+            bool guess = ROUTED == pair->affinity && !mca_btl_ib_routed_by_lid(pair->a);
+            if (!has_path(paths, count, pair, 1 == round && guess)) {
+                paths[count++] = *pair;
             }
         }
     }
-    qsort(pairs, count, sizeof(*pairs), compare_for_matching);
     return count;
 }
 
@@ -159,40 +248,30 @@ void mca_btl_ib_pair(const mca_btl_ib_address_t *local, int local_count,
                      const mca_btl_ib_address_t *remote, int remote_count, bool leading,
                      mca_btl_ib_pairing_t *pairing)
 {
-    pair_t pairs[BTL_IB_MAX_ADDRESSES * BTL_IB_MAX_ADDRESSES];
-    affinity_t best;
-    int count = leading ? best_pairs(local, local_count, remote, remote_count, pairs, &best)
-                        : best_pairs(remote, remote_count, local, local_count, pairs, &best);
+    candidates_t candidates;
+    if (leading) {
+        find_candidates(local, local_count, remote, remote_count, &candidates);
+    } else {
+        find_candidates(remote, remote_count, local, local_count, &candidates);
+    }
+    mark_doubtful(&candidates);
+    qsort(candidates.pairs, candidates.count, sizeof(pair_t), compare_for_matching);
 
     pair_t paths[BTL_IB_MAX_PATHS];
-    bool joined[BTL_IB_MAX_PORTS][BTL_IB_MAX_PORTS] = {{false}};
-    unsigned a_taken = 0;
-    unsigned b_taken = 0;
-    int found = 0;
+    int rails = match_rails(&candidates, paths);
+    int count = add_fallbacks(&candidates, paths, rails);
+    *pairing = (mca_btl_ib_pairing_t){.path_count = count,
+                                      .rail_count = rails,
+                                      .reason = reasons[candidates.best],
+                                      .misconfigured = OTHER_METHOD <= candidates.best
+                                                       && candidates.best < SAME_LINK};
     for (int i = 0; i < count; ++i) {
-        pair_t *pair = &pairs[i];
-        bool vacant = !((a_taken >> pair->a->port | b_taken >> pair->b->port) & 1);
-        if (vacant && (0 == found || 0 == spares(pair))) {
-            a_taken |= 1U << pair->a->port;
-            b_taken |= 1U << pair->b->port;
-            joined[pair->a->port][pair->b->port] = true;
-            pair->turn = i;
-            paths[found++] = *pair;
-        }
-    }
-    qsort(paths, found, sizeof(*paths), compare_rails);
-    *pairing = (mca_btl_ib_pairing_t){.rail_count = found,
-                                      .reason = reasons[best],
-                                      .misconfigured = OTHER_METHOD <= best && best < SAME_LINK};
-    for (int i = 0; i < count; ++i) {
-        if (!joined[pairs[i].a->port][pairs[i].b->port]) {
-            joined[pairs[i].a->port][pairs[i].b->port] = true;
-            paths[found++] = pairs[i];
-        }
-    }
-    for (int i = 0; i < found; ++i) {
         pairing->paths[i].local = (leading ? paths[i].a : paths[i].b) - local;
         pairing->paths[i].remote = (leading ? paths[i].b : paths[i].a) - remote;
     }
-    pairing->path_count = found;
+}
+
+const char *mca_btl_ib_path_reason(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b)
+{
+    return reasons[affinity(a, b)];
 }

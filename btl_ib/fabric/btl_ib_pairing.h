@@ -16,7 +16,7 @@ typedef struct {
     /* First the rails, which share no port, best first; then paths to fall back on. */
     mca_btl_ib_path_t paths[BTL_IB_MAX_PATHS];
     uint8_t path_count, rail_count;
-    const char *reason; /* why these pair, or why none does */
+    const char *reason; /* why none pairs, if none does */
     bool misconfigured; /* none pairs, though the two are on one network */
 } mca_btl_ib_pairing_t;
 
@@ -24,5 +24,8 @@ typedef struct {
 void mca_btl_ib_pair(const mca_btl_ib_address_t *local, int local_count,
                      const mca_btl_ib_address_t *remote, int remote_count, bool leading,
                      mca_btl_ib_pairing_t *pairing);
+
+/* Why these two were paired. */
+const char *mca_btl_ib_path_reason(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b);
 
 #endif

@@ -58,6 +58,17 @@ static int compare_contenders(const mca_btl_ib_contender_t *contenders, int a, i
     return order;
 }
 
+/* So that the n-th ranks of two hosts take the same subnets, whatever the order of devices. */
+static void insert_by_address(const mca_btl_ib_contender_t *contenders, int *list, unsigned length,
+                              int contender)
+{
+    const uint8_t *gid = contenders[contender].address.gid;
+    for (; length > 0 && memcmp(contenders[list[length - 1]].address.gid, gid, 16) > 0; --length) {
+        list[length] = list[length - 1];
+    }
+    list[length] = contender;
+}
+
 static int next_port(const mca_btl_ib_contender_t *contenders, int count, unsigned local_rank,
                      const mca_btl_ib_ranking_t *ranking)
 {
@@ -72,7 +83,7 @@ static int next_port(const mca_btl_ib_contender_t *contenders, int count, unsign
             equal_count = 0;
         }
         if (order <= 0) {
-            equals[equal_count++] = i;
+            insert_by_address(contenders, equals, equal_count++, i);
         }
     }
     if (0 == equal_count) {

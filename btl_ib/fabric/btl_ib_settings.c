@@ -81,7 +81,8 @@ static const char *parse_pattern(mca_btl_ib_pattern_t *pattern)
         return NULL;
     }
     if (NULL != strchr(pattern->text, '/')) {
-        return "an address range looks like 192.0.2.0/24 or 2001:db8::/32";
+        return "an address range looks like 192.0.2.0/24 or 2001:db8::/32, and a port like "
+               "mlx5_0:1";
     }
     size_t length = strcspn(pattern->text, ":");
     memcpy(pattern->name, pattern->text, length);
@@ -117,14 +118,20 @@ const char *mca_btl_ib_parse_patterns(const char *text, mca_btl_ib_patterns_t *l
 bool mca_btl_ib_pattern_names_port(const mca_btl_ib_pattern_t *pattern, const char *device,
                                    int port)
 {
-    return 0 == strcasecmp(pattern->name, device) && (0 == pattern->port || port == pattern->port);
+    return 0 == strcasecmp(pattern->name, device)
+           && (0 == pattern->port || 0 == port || port == pattern->port);
+}
+
+bool mca_btl_ib_pattern_names_interface(const mca_btl_ib_pattern_t *pattern, const char *interface)
+{
+    return 0 == strcasecmp(pattern->text, interface);
 }
 
 bool mca_btl_ib_pattern_names_ip(const mca_btl_ib_pattern_t *pattern, const char *interface,
                                  const uint8_t ip[16])
 {
     if ('\0' != pattern->name[0]) {
-        return 0 == strcasecmp(pattern->text, interface);
+        return mca_btl_ib_pattern_names_interface(pattern, interface);
     }
     return mca_btl_ib_same_prefix(pattern->range, ip, pattern->range_bits);
 }

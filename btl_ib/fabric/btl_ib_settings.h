@@ -44,6 +44,17 @@ typedef struct {
 
 extern mca_btl_ib_settings_t mca_btl_ib_settings;
 
+/* At most one of the two lists has entries. */
+static inline bool mca_btl_ib_including(void)
+{
+    return mca_btl_ib_settings.include.count > 0;
+}
+
+static inline const mca_btl_ib_patterns_t *mca_btl_ib_list_in_force(void)
+{
+    return mca_btl_ib_including() ? &mca_btl_ib_settings.include : &mca_btl_ib_settings.exclude;
+}
+
 /* A whole number, decimal or 0x hex, within any blanks and quotes. */
 bool mca_btl_ib_parse_number(const char *text, int *value);
 /* The position of `text` in the NULL-ended `words`, whatever its case; -1 if absent. */
@@ -51,8 +62,10 @@ int mca_btl_ib_parse_word(const char *text, const char *const *words);
 /* Returns NULL, or what is wrong with the list. */
 const char *mca_btl_ib_parse_patterns(const char *text, mca_btl_ib_patterns_t *list);
 
+/* Port 0 stands for any port of the device. */
 bool mca_btl_ib_pattern_names_port(const mca_btl_ib_pattern_t *pattern, const char *device,
                                    int port);
+bool mca_btl_ib_pattern_names_interface(const mca_btl_ib_pattern_t *pattern, const char *interface);
 bool mca_btl_ib_pattern_names_ip(const mca_btl_ib_pattern_t *pattern, const char *interface,
                                  const uint8_t ip[16]);
 

@@ -17,6 +17,22 @@ void mca_btl_ib_pass_over(mca_btl_ib_surveyed_port_t *port, const char *format, 
     va_end(arguments);
 }
 
+bool mca_btl_ib_survey_list_port(mca_btl_ib_survey_t *survey,
+                                 const mca_btl_ib_surveyed_port_t *port)
+{
+    const mca_btl_ib_patterns_t *list = mca_btl_ib_list_in_force();
+    const char *device = ibv_get_device_name(port->verbs_device);
+    uint32_t matched = 0;
+    for (int i = 0; i < list->count; ++i) {
+        matched
+            |= (uint32_t) mca_btl_ib_pattern_names_port(&list->patterns[i], device, port->number)
+               << i;
+    }
+    survey->patterns_matched |= matched;
+    mca_btl_ib_append(&survey->choices, " %s", port->name);
+    return 0 != matched;
+}
+
 /* Both fields are one-bit codes, as in ibv_devinfo. */
 static uint32_t link_speed(const struct ibv_port_attr *attr)
 {
@@ -49,6 +65,7 @@ static void survey_port(mca_btl_ib_survey_t *survey, mca_btl_ib_surveyed_port_t 
     int error = ibv_query_port(port->context, port->number, &port->attr);
     if (0 != error) {
         mca_btl_ib_pass_over(port, "ibv_query_port failed: %s", strerror(error));
+        (void) mca_btl_ib_survey_list_port(survey, port);
         return;
     }
     port->fabric = fabric_of(port);
@@ -107,6 +124,7 @@ static void survey_device(mca_btl_ib_survey_t *survey, int adapter)
         mca_btl_ib_pass_over(&common, "the device has no ports");
         (void) snprintf(common.name, sizeof(common.name), "%s", name);
         survey->ports[survey->port_count++] = common;
+        (void) mca_btl_ib_survey_list_port(survey, &common);
     }
     for (int i = 1; i <= count && survey->port_count < BTL_IB_MAX_SURVEYED_PORTS; ++i) {
         mca_btl_ib_surveyed_port_t *port = &survey->ports[survey->port_count++];

@@ -49,6 +49,10 @@ void mca_btl_ib_survey_rank(mca_btl_ib_survey_t *survey, unsigned local_rank,
 void mca_btl_ib_pass_over(mca_btl_ib_surveyed_port_t *port, const char *format, ...)
     BTL_IB_PRINTF(2);
 
+/* Notes the port among the choices. Returns whether the list in force names it or its device. */
+bool mca_btl_ib_survey_list_port(mca_btl_ib_survey_t *survey,
+                                 const mca_btl_ib_surveyed_port_t *port);
+
 /* btl_ib_survey_addresses.c: fills in the port's addresses, or passes it over. */
 void mca_btl_ib_survey_addresses(mca_btl_ib_survey_t *survey, mca_btl_ib_surveyed_port_t *port);
 

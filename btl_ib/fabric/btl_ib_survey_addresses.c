@@ -2,6 +2,7 @@
 #include "btl_ib/fabric/btl_ib_survey.h"
 
 #include <arpa/inet.h>
+#include <net/ethernet.h>
 #include <netpacket/packet.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,65 +24,56 @@ typedef struct {
     mca_btl_ib_survey_t *survey;
     mca_btl_ib_surveyed_port_t *port;
     mca_btl_ib_local_address_t common; /* what all of the port's addresses share */
-    ip_t ips[MAX_FOUND];               /* on the port's interfaces */
+    char interfaces[MAX_FOUND][IF_NAMESIZE];
+    int interface_count;
+    ip_t ips[MAX_FOUND]; /* on those interfaces */
     int ip_count;
     mca_btl_ib_local_address_t found[MAX_FOUND];
     int found_count;
-    bool named;    /* an entry of the list in force gives this device or port */
-    bool filtered; /* the list has ruled out an address */
+    bool named;  /* an entry of the list in force gives this device or port */
+    bool listed; /* or one of its interfaces or addresses */
 } search_t;
 
-static const mca_btl_ib_patterns_t *list_in_force(void)
+/* With a NULL `ip`, only the interface's name counts. */
+static bool list_names(search_t *search, const char *interface, const uint8_t *ip)
 {
-    return mca_btl_ib_settings.include.count > 0 ? &mca_btl_ib_settings.include
-                                                 : &mca_btl_ib_settings.exclude;
-}
-
-static bool list_names_ip(search_t *search, const ip_t *ip)
-{
-    const mca_btl_ib_patterns_t *list = list_in_force();
+    const mca_btl_ib_patterns_t *list = mca_btl_ib_list_in_force();
     uint32_t matched = 0;
     for (int i = 0; i < list->count; ++i) {
-        matched |= (uint32_t) mca_btl_ib_pattern_names_ip(&list->patterns[i], ip->interface, ip->ip)
-                   << i;
+        const mca_btl_ib_pattern_t *pattern = &list->patterns[i];
+        bool match = NULL != ip ? mca_btl_ib_pattern_names_ip(pattern, interface, ip)
+                                : mca_btl_ib_pattern_names_interface(pattern, interface);
+        matched |= (uint32_t) match << i;
     }
     search->survey->patterns_matched |= matched;
+    search->listed |= 0 != matched;
     return 0 != matched;
 }
 
-static void match_port(search_t *search)
+static bool list_allows_port(const search_t *search)
 {
-    const mca_btl_ib_patterns_t *list = list_in_force();
-    const char *device = ibv_get_device_name(search->port->verbs_device);
-    for (int i = 0; i < list->count; ++i) {
-        if (mca_btl_ib_pattern_names_port(&list->patterns[i], device, search->port->number)) {
-            search->survey->patterns_matched |= 1U << i;
-            search->named = true;
-        }
-    }
-    mca_btl_ib_append(&search->survey->choices, " %s", search->port->name);
+    return (search->named || search->listed) == mca_btl_ib_including();
 }
 
-/* `ip` is NULL for an address that stands for the whole port. To exclude a range is to exclude
- * its interface, or the link would stay in use under its other addresses. */
-static bool list_allows(search_t *search, const ip_t *ip)
+/* To exclude a range is to exclude its interface, or the link would stay in use under its other
+ * addresses. */
+static bool list_allows_ip(search_t *search, const ip_t *ip)
 {
-    bool including = mca_btl_ib_settings.include.count > 0;
     bool listed = search->named;
     for (int i = 0; i < search->ip_count; ++i) {
         const ip_t *other = &search->ips[i];
-        if (NULL == ip || ip == other
-            || (!including && 0 == strcmp(ip->interface, other->interface))) {
-            listed |= list_names_ip(search, other);
+        if (ip == other
+            || (!mca_btl_ib_including() && 0 == strcmp(ip->interface, other->interface))) {
+            listed |= list_names(search, other->interface, other->ip);
         }
     }
-    return listed == including;
+    return listed == mca_btl_ib_including();
 }
 
+/* `ip` is NULL for an address that stands for the whole port. */
 static void add(search_t *search, mca_btl_ib_local_address_t address, const ip_t *ip)
 {
-    if (!list_allows(search, ip)) {
-        search->filtered = true;
+    if (!(NULL != ip ? list_allows_ip(search, ip) : list_allows_port(search))) {
         return;
     }
     if (NULL != ip) {
@@ -106,47 +98,62 @@ static void read_ip(const struct sockaddr *from, int family, uint8_t fill, uint8
     }
 }
 
-static void collect_ips(search_t *search, const char *interface)
+static void collect_ip(search_t *search, const char *interface, const struct ifaddrs *entry)
 {
-    for (int i = 0; i < search->ip_count; ++i) {
-        if (0 == strcmp(interface, search->ips[i].interface)) {
-            return;
-        }
+    ip_t ip = {0};
+    uint8_t mask[16];
+    read_ip(entry->ifa_addr, entry->ifa_addr->sa_family, 0, ip.ip);
+    read_ip(entry->ifa_netmask, entry->ifa_addr->sa_family, 0xff, mask);
+    for (int i = 0; i < 16; ++i) {
+        ip.prefix_bits += __builtin_popcount(mask[i]);
     }
-    size_t length = strlen(interface);
-    int before = search->ip_count;
-    for (const struct ifaddrs *at = search->survey->interfaces;
-         NULL != at && search->ip_count < MAX_FOUND; at = at->ifa_next) {
-        int family = NULL != at->ifa_addr ? at->ifa_addr->sa_family : AF_UNSPEC;
-        /* An IPv4 alias is listed as eth0:1. */
-        if ((AF_INET != family && AF_INET6 != family) || strcspn(at->ifa_name, ":") != length
-            || 0 != strncmp(at->ifa_name, interface, length)) {
-            continue;
-        }
-        ip_t *ip = &search->ips[search->ip_count++];
-        uint8_t mask[16];
-        read_ip(at->ifa_addr, family, 0, ip->ip);
-        read_ip(at->ifa_netmask, family, 0xff, mask);
-        for (int i = 0; i < 16; ++i) {
-            ip->prefix_bits += __builtin_popcount(mask[i]);
-        }
-        (void) snprintf(ip->interface, sizeof(ip->interface), "%s", interface);
-        (void) list_names_ip(search, ip);
+    (void) snprintf(ip.interface, sizeof(ip.interface), "%s", interface);
+    (void) list_names(search, interface, ip.ip);
+    if (!mca_btl_ib_is_link_local(ip.ip)) {
+        mca_btl_ib_append(&search->survey->choices, " ");
+        mca_btl_ib_append_ip(&search->survey->choices, ip.ip, ip.prefix_bits);
     }
-    if (search->ip_count > before) {
-        mca_btl_ib_append(&search->survey->choices, " %s", interface);
+    /* A VLAN that is down keeps its IPv4 addresses, and their GIDs. */
+    if ((entry->ifa_flags & IFF_UP) && search->ip_count < MAX_FOUND) {
+        search->ips[search->ip_count++] = ip;
     }
 }
 
-/* An IPoIB interface's hardware address ends in its port's GUID. */
-static void collect_ipoib_ips(search_t *search, const union ibv_gid *gid)
+static void collect_ips(search_t *search, const char *interface)
+{
+    bool known = MAX_FOUND == search->interface_count;
+    for (int i = 0; i < search->interface_count; ++i) {
+        known |= 0 == strcmp(interface, search->interfaces[i]);
+    }
+    if (known) {
+        return;
+    }
+    (void) snprintf(search->interfaces[search->interface_count++], IF_NAMESIZE, "%s", interface);
+    (void) list_names(search, interface, NULL);
+    mca_btl_ib_append(&search->survey->choices, " %s", interface);
+    size_t length = strlen(interface);
+    for (const struct ifaddrs *at = search->survey->interfaces; NULL != at; at = at->ifa_next) {
+        int family = NULL != at->ifa_addr ? at->ifa_addr->sa_family : AF_UNSPEC;
+        /* An IPv4 alias is listed as eth0:1. */
+        if ((AF_INET == family || AF_INET6 == family) && strcspn(at->ifa_name, ":") == length
+            && 0 == strncmp(at->ifa_name, interface, length)) {
+            collect_ip(search, interface, at);
+        }
+    }
+}
+
+/* Of the interfaces whose hardware address is `size` bytes long and ends in these. */
+static void collect_ips_by_hardware(search_t *search, size_t size, const uint8_t *end,
+                                    size_t length)
 {
     for (const struct ifaddrs *at = search->survey->interfaces; NULL != at; at = at->ifa_next) {
         const struct sockaddr_ll *link = (const void *) at->ifa_addr;
-        if (NULL != link && AF_PACKET == link->sll_family && IPOIB_ADDRESS_SIZE == link->sll_halen
-            && 0
-                   == memcmp((const char *) link + offsetof(struct sockaddr_ll, sll_addr) + 12,
-                             gid->raw + 8, 8)) {
+        if (NULL == link || AF_PACKET != link->sll_family || size != link->sll_halen) {
+            continue;
+        }
+        /* It may be longer than the field that is declared for it. */
+        const char *hardware = (const char *) link + offsetof(struct sockaddr_ll, sll_addr);
+        if (0 == memcmp(hardware + size - length, end, length)) {
             collect_ips(search, at->ifa_name);
         }
     }
@@ -177,7 +184,7 @@ static void add_partitions(search_t *search)
             add(search, search->common, NULL);
         }
     }
-    if (0 == search->found_count && !search->filtered && BTL_IB_AUTO != wanted) {
+    if (0 == search->found_count && list_allows_port(search) && BTL_IB_AUTO != wanted) {
         mca_btl_ib_pass_over(port, "it is not in partition 0x%04x (btl_ib_pkey); its keys are%s",
                              wanted, present.text);
     }
@@ -194,7 +201,7 @@ static void search_infiniband(search_t *search)
         return;
     }
     search->common.gid_index = index;
-    collect_ipoib_ips(search, &gid);
+    collect_ips_by_hardware(search, IPOIB_ADDRESS_SIZE, gid.raw + 8, 8); /* the port's GUID */
     if (BTL_IB_METHOD_RDMACM == port->method) {
         add_every_ip(search);
         return;
@@ -225,32 +232,51 @@ static void add_roce_gid(search_t *search, const struct ibv_gid_entry *entry, co
     }
 }
 
-static void search_ethernet(search_t *search)
+/* False for a hole, or another container's entry. */
+static bool read_gid(search_t *search, int index, struct ibv_gid_entry *entry,
+                     char interface[IF_NAMESIZE])
 {
-    mca_btl_ib_surveyed_port_t *port = search->port;
-    bool roce = BTL_IB_ROCE == port->fabric;
-    int wanted = roce ? mca_btl_ib_settings.gid_index : BTL_IB_AUTO;
+    return 0 == ibv_query_gid_ex(search->port->context, search->port->number, index, entry, 0)
+           && NULL != if_indextoname(entry->ndev_ifindex, interface);
+}
+
+static void search_roce(search_t *search)
+{
+    int wanted = mca_btl_ib_settings.gid_index;
     mca_btl_ib_text_t present = {0};
-    for (int i = 0; i < port->attr.gid_tbl_len; ++i) {
+    for (int i = 0; i < search->port->attr.gid_tbl_len; ++i) {
         struct ibv_gid_entry entry;
         char interface[IF_NAMESIZE];
-        if (0 != ibv_query_gid_ex(port->context, port->number, i, &entry, 0)
-            || NULL == if_indextoname(entry.ndev_ifindex, interface)) {
-            continue; /* a hole, or another container's */
+        if (!read_gid(search, i, &entry, interface)) {
+            continue;
         }
         mca_btl_ib_append(&present, " %d", i);
         collect_ips(search, interface);
-        if (roce && (BTL_IB_AUTO == wanted || i == wanted)) {
+        if (BTL_IB_AUTO == wanted || i == wanted) {
             add_roce_gid(search, &entry, interface);
         }
     }
-    if (!roce) {
-        add_every_ip(search);
-    }
-    if (0 == search->found_count && !search->filtered && BTL_IB_AUTO != wanted) {
-        mca_btl_ib_pass_over(port, "it has no usable GID at btl_ib_gid_index %d; its table holds%s",
+    if (0 == search->found_count && list_allows_port(search) && BTL_IB_AUTO != wanted) {
+        mca_btl_ib_pass_over(search->port,
+                             "it has no usable GID at btl_ib_gid_index %d; its table holds%s",
                              wanted, present.text);
     }
+}
+
+/* The one GID begins with the port's MAC address, which its VLANs share. Only newer kernels also
+ * give the interface. */
+static void search_iwarp(search_t *search)
+{
+    struct ibv_gid_entry entry;
+    char interface[IF_NAMESIZE];
+    if (read_gid(search, 0, &entry, interface)) {
+        collect_ips(search, interface);
+    }
+    union ibv_gid gid;
+    if (0 == ibv_query_gid(search->port->context, search->port->number, 0, &gid)) {
+        collect_ips_by_hardware(search, ETH_ALEN, gid.raw, ETH_ALEN);
+    }
+    add_every_ip(search);
 }
 
 static mca_btl_ib_address_t describe_port(const mca_btl_ib_surveyed_port_t *port)
@@ -285,11 +311,13 @@ static mca_btl_ib_address_t describe_port(const mca_btl_ib_surveyed_port_t *port
 void mca_btl_ib_survey_addresses(mca_btl_ib_survey_t *survey, mca_btl_ib_surveyed_port_t *port)
 {
     search_t search = {.survey = survey, .port = port, .common.wire = describe_port(port)};
-    match_port(&search);
+    search.named = mca_btl_ib_survey_list_port(survey, port);
     if (BTL_IB_INFINIBAND == port->fabric) {
         search_infiniband(&search);
+    } else if (BTL_IB_ROCE == port->fabric) {
+        search_roce(&search);
     } else {
-        search_ethernet(&search);
+        search_iwarp(&search);
     }
 
     mca_btl_ib_address_t found[MAX_FOUND];
@@ -304,11 +332,10 @@ void mca_btl_ib_survey_addresses(mca_btl_ib_survey_t *survey, mca_btl_ib_surveye
     if (port->address_count > 0) {
         return;
     }
-    if (search.filtered || !list_allows(&search, NULL)) {
+    if (!list_allows_port(&search)) {
         mca_btl_ib_pass_over(port, "%s",
-                             mca_btl_ib_settings.include.count > 0
-                                 ? "it is not in btl_ib_if_include"
-                                 : "it is in btl_ib_if_exclude");
+                             mca_btl_ib_including() ? "it is not in btl_ib_if_include"
+                                                    : "it is in btl_ib_if_exclude");
     } else if (mca_btl_ib_routed_by_lid(&search.common.wire)) {
         mca_btl_ib_pass_over(port, "it is in no partition; check the subnet manager");
     } else {
