@@ -1,0 +1,136 @@
+/* btl-ib-doctor: says whether ib can run here, and if not, what to do. */
+#include "tools/doctor/doctor.h"
+
+#include "opal/runtime/opal.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+
+options_t options = {.peers = 16, .timeout = 10, .slow_percent = 50};
+
+static const char usage[]
+    = "Usage: btl-ib-doctor [OPTION]...\n"
+      "   or: mpirun [MPIRUN_OPTION]... btl-ib-doctor [OPTION]...\n"
+      "Checks whether Open MPI's ib transport can run on this host under the current\n"
+      "settings. Under mpirun it checks every host, and tries the paths between them.\n"
+      "\n"
+      "  --json                 print the report as JSON\n"
+      "  --help, --version\n"
+      "Under mpirun:\n"
+      "  --peers N              each host tries at most N others (16)\n"
+      "  --timeout SECONDS      a path that is silent for so long is dead (10)\n"
+      "  --slow PERCENT         a path below this share of its like is slow (50)\n"
+      "  --min-bandwidth MBITS  so is a path below this many Mbit/s (0)\n"
+      "\n"
+      "Exit status: 0 healthy, 1 warnings, 2 errors, 3 the check itself failed.\n";
+
+static int number(const char *option, int least, int most)
+{
+    int value;
+    if (!mca_btl_ib_parse_number(optarg, &value) || value < least || value > most) {
+        give_up("--%s takes a whole number from %d to %d, not \"%s\"", option, least, most, optarg);
+    }
+    return value;
+}
+
+static int finish(int status)
+{
+    if (0 != fflush(stdout) || ferror(stdout)) {
+        give_up("cannot write the report: %s", strerror(errno));
+    }
+    return status;
+}
+
+static void read_options(int argc, char **argv)
+{
+    static const struct option known[] = {{"json", no_argument, NULL, 'j'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"version", no_argument, NULL, 'V'},
+                                          {"peers", required_argument, NULL, 'p'},
+                                          {"timeout", required_argument, NULL, 't'},
+                                          {"slow", required_argument, NULL, 's'},
+                                          {"min-bandwidth", required_argument, NULL, 'b'},
+                                          {0}};
+    for (int option, at = 0; - 1 != (option = getopt_long(argc, argv, "h", known, &at));) {
+        switch (option) {
+        case 'j':
+            options.json = true;
+            break;
+        case 'p':
+            options.peers = number(known[at].name, 0, INT_MAX);
+            break;
+        case 't':
+            options.timeout = number(known[at].name, 1, 3600);
+            break;
+        case 's':
+            options.slow_percent = number(known[at].name, 0, 100);
+            break;
+        case 'b':
+            options.least_bandwidth = number(known[at].name, 0, INT_MAX);
+            break;
+        case 'h':
+            (void) fputs(usage, stdout);
+            exit(finish(0));
+        case 'V':
+            printf("btl-ib-doctor %s, for Open MPI %d.%d.%d\n", BTL_IB_RELEASE, OPAL_MAJOR_VERSION,
+                   OPAL_MINOR_VERSION, OPAL_RELEASE_VERSION);
+            exit(finish(0));
+        default:
+            give_up("--help lists the options");
+        }
+    }
+    if (optind < argc) {
+        give_up("unexpected argument \"%s\"; --help lists the options", argv[optind]);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    read_options(argc, argv);
+    if (OPAL_SUCCESS != opal_init_util(&argc, &argv)) {
+        give_up("Open MPI's library does not start; try ompi_info");
+    }
+    /* These come before MPI_Init: one forks, and the other reads what joining overrides. */
+    host_row_t *host = NULL;
+    settings_verdict_t settings = {0};
+    if (leads_host()) {
+        host = add_rows(&report.hosts, 1);
+        PUT(host->name, "%s", mca_btl_ib_host());
+        examine_component(host);
+        settings = examine_settings();
+    }
+    if (is_under_mpirun()) {
+        job_join();
+    }
+
+    mca_btl_ib_survey_t *survey = NULL;
+    if (NULL != host) {
+        survey = mca_btl_ib_survey_take();
+        if (NULL == survey) {
+            give_up("out of memory");
+        }
+        examine_devices(survey);
+        examine_ports(survey, &settings, host);
+    }
+    if (is_under_mpirun()) {
+        try_paths(survey);
+    }
+    if (NULL != survey) {
+        mca_btl_ib_survey_free(survey);
+    }
+
+    if (is_under_mpirun()) {
+        job_leave();
+        if (0 != job_rank()) {
+            return 0; /* or mpirun would end rank 0 before it has printed */
+        }
+        judge_paths();
+    }
+    if (options.json) {
+        print_json();
+    } else {
+        print_text();
+    }
+    return finish(worst_finding());
+}

@@ -1,0 +1,161 @@
+/* Who tries whom. In each round every host tries one other, and is tried by one. */
+#include "tools/doctor/doctor.h"
+
+#include <sys/param.h>
+
+#define CARD_KEY "btl_ib.doctor.card"
+
+/* What a host's leading rank tells the others. */
+typedef struct {
+    mca_btl_ib_record_t record; /* without addresses if the host cannot use ib */
+    probe_target_t target;
+    char ports[BTL_IB_MAX_PORTS][NAME_SIZE];
+    uint64_t rank;
+} card_t;
+
+static void note_untried(const mca_btl_ib_survey_t *survey, const mca_btl_ib_ranking_t *ranking)
+{
+    mca_btl_ib_text_t untried = {0};
+    for (int i = 0; i < survey->port_count; ++i) {
+        bool open = false;
+        for (int k = 0; k < ranking->count; ++k) {
+            open |= i == ranking->ports[k];
+        }
+        if (!open && '\0' == survey->ports[i].passed_over[0]) {
+            mca_btl_ib_append(&untried, " %s", survey->ports[i].name);
+        }
+    }
+    if (untried.length > 0) {
+        add_finding(NOTE, "paths", "Run again with the others in btl_ib_if_include.",
+                    "one run tries %d ports of a host; not tried:%s", BTL_IB_MAX_PORTS,
+                    untried.text);
+    }
+}
+
+static void close_ports(mca_btl_ib_survey_t *survey)
+{
+    probe_close();
+    mca_btl_ib_connect_close();
+    mca_btl_ib_fabric_close(survey);
+}
+
+/* One rank stands in for all of its host, so it opens as many of their ports as it can. */
+static bool open_ports(mca_btl_ib_survey_t *survey, card_t *card)
+{
+    mca_btl_ib_settings.max_rails = BTL_IB_MAX_PORTS;
+    mca_btl_ib_settings.recovery_timeout = options.timeout;
+    mca_btl_ib_ranking_t ranking;
+    mca_btl_ib_outcome_t outcome = mca_btl_ib_open_ports(survey, &ranking, &card->record);
+    if (BTL_IB_PORTS_OPEN != outcome) {
+        return false;
+    }
+    mca_btl_ib_cause_t cause;
+    if (0 != probe_open(&card->target, &cause)) {
+        mca_btl_ib_text_t why = {0};
+        mca_btl_ib_append_cause(&why, cause);
+        add_finding(ERROR, "ports",
+                    "Check the locked-memory limit, and see dmesg for the adapter's driver.",
+                    "ib cannot get ready for connections: %s", why.text);
+        close_ports(survey);
+        return false;
+    }
+    note_untried(survey, &ranking);
+    for (int i = 0; i < mca_btl_ib_fabric.port_count; ++i) {
+        PUT(card->ports[i], "%s", mca_btl_ib_fabric.ports[i].name);
+    }
+    return true;
+}
+
+static path_row_t *add_path(const card_t *from, const card_t *to)
+{
+    path_row_t *row = add_rows(&report.paths, 1);
+    PUT(row->from.host, "%s", from->record.host);
+    PUT(row->to.host, "%s", to->record.host);
+    return row;
+}
+
+static void add_missing_path(const card_t *from, const card_t *to, const char *why)
+{
+    path_row_t *row = add_path(from, to);
+    row->verdict = PATH_DEAD;
+    PUT(row->why, "%s", why);
+}
+
+static void name_end(path_end_t *end, const card_t *card, int address)
+{
+    PUT(end->port, "%s", card->ports[card->record.addresses[address].port]);
+    end->speed = card->record.addresses[address].speed;
+}
+
+static void try_host(const card_t *ours, const card_t *theirs)
+{
+    if (0 == ours->record.address_count || 0 == theirs->record.address_count) {
+        char why[PHRASE_SIZE];
+        PUT(why, "%s cannot use ib",
+            (0 == ours->record.address_count ? ours : theirs)->record.host);
+        add_missing_path(ours, theirs, why);
+        return;
+    }
+    mca_btl_ib_peer_t *peer
+        = mca_btl_ib_peer_get((opal_process_name_t){OPAL_PROC_MY_NAME.jobid, theirs->rank});
+    if (NULL == peer || !mca_btl_ib_peer_describe(peer, &theirs->record)) {
+        give_up("out of memory");
+    }
+    /* Only the rails: the paths to fall back on may well lead from one fabric to another. */
+    const mca_btl_ib_pairing_t pairing = peer->pairing;
+    if (0 == pairing.rail_count) {
+        add_missing_path(ours, theirs, pairing.reason);
+    }
+    for (int rail = 0; rail < pairing.rail_count; ++rail) {
+        path_row_t *row = add_path(ours, theirs);
+        name_end(&row->from, ours, pairing.paths[rail].local);
+        name_end(&row->to, theirs, pairing.paths[rail].remote);
+        probe(peer, &theirs->target, pairing.paths[rail], rail, row);
+    }
+}
+
+/* Returns the place of this rank's own. */
+static size_t collect_cards(table_t *cards)
+{
+    size_t ours = 0;
+    for (int rank = 0; rank < job_size(); ++rank) {
+        size_t size;
+        void *bytes = job_fetch(rank, CARD_KEY, &size);
+        if (sizeof(card_t) == size) {
+            ours = rank == job_rank() ? cards->count : ours;
+            memcpy(add_rows(cards, 1), bytes, size);
+        }
+        free(bytes);
+    }
+    return ours;
+}
+
+void try_paths(mca_btl_ib_survey_t *survey)
+{
+    card_t card = {.rank = job_rank()};
+    bool open = NULL != survey && open_ports(survey, &card);
+    if (!open) {
+        card.record.address_count = 0;
+        PUT(card.record.host, "%s", mca_btl_ib_host());
+    }
+    job_publish(CARD_KEY, &card, NULL != survey ? sizeof(card) : 1);
+    job_meet();
+
+    table_t cards = {.row_size = sizeof(card_t)};
+    size_t place = NULL != survey ? collect_cards(&cards) : 0;
+    size_t others = cards.count > 0 ? cards.count - 1 : 0;
+    size_t peers = MIN(others, (size_t) options.peers);
+    /* The other ranks know only how many ranks there are, which is enough to keep in step. */
+    for (int round = 0; round < MIN(options.peers, job_size() - 1); ++round) {
+        if ((size_t) round < peers) {
+            /* Spread out, so that the paths cross switches. */
+            size_t distance = 1 + round * others / peers;
+            try_host(&card, (card_t *) cards.rows + (place + distance) % cards.count);
+        }
+        job_meet();
+    }
+    free(cards.rows);
+    if (open) {
+        close_ports(survey);
+    }
+}

@@ -1,0 +1,105 @@
+/* The report for people. */
+#include "tools/doctor/report.h"
+
+#include <string.h>
+
+static void print_if_known(const char *label, const char *value)
+{
+    if ('\0' != value[0]) {
+        printf(", %s %s", label, value);
+    }
+}
+
+static void print_port(const port_row_t *port)
+{
+    static const char *const uses[]
+        = {[UNUSED] = "not used", [USED_BY_OTHER_RANKS] = "used by other ranks", [USED] = "used"};
+    printf("  %s  %s: %s\n", port->name, uses[port->use], port->why);
+    if ('\0' == port->state[0]) {
+        return;
+    }
+    printf("    %s, %g Gb/s, %s", port->state, port->speed / 1000.0, port->link_layer);
+    if (0 != strcmp(port->fabric, port->link_layer)) {
+        printf(" (%s)", port->fabric);
+    }
+    printf(", MTU %d", port->mtu);
+    if (0 != port->lid) {
+        printf(", LID %d", port->lid);
+    }
+    print_if_known("GID", port->gid);
+    print_if_known("partitions", port->partitions);
+    printf("\n    locality: %s", port->distance);
+    if (port->numa_node >= 0) {
+        printf(", NUMA node %d", port->numa_node);
+    }
+    print_if_known("CPUs", port->cpus);
+    printf("\n");
+    for (int i = 0; i < BTL_IB_MAX_PORT_ADDRESSES && '\0' != port->addresses[i][0]; ++i) {
+        printf("    address: %s\n", port->addresses[i]);
+    }
+}
+
+static void print_host(const host_row_t *host)
+{
+    printf("Host %s, Open MPI %s\n", host->name, host->open_mpi);
+    if ('\0' == host->component[0]) {
+        printf("  component: not found\n");
+    } else {
+        printf("  component: %s, %s\n", host->component, host->loads ? "loads" : "does not load");
+    }
+    if (host->memlock_kib < 0) {
+        printf("  locked memory: no limit\n");
+    } else {
+        printf("  locked memory: %lld KiB\n", (long long) host->memlock_kib);
+    }
+    EACH_ROW (setting_row_t, setting, report.settings) {
+        if (0 == strcmp(setting->host, host->name)) {
+            printf("  setting: %s = %s (from %s)\n", setting->name, setting->value,
+                   setting->source);
+        }
+    }
+    EACH_ROW (port_row_t, port, report.ports) {
+        if (0 == strcmp(port->host, host->name)) {
+            print_port(port);
+        }
+    }
+    printf("\n");
+}
+
+static void print_paths(void)
+{
+    printf("Paths\n");
+    EACH_ROW (path_row_t, path, report.paths) {
+        const char *gap = '\0' != path->from.port[0] ? " " : "";
+        printf("  %-4s  %s%s%s -> %s%s%s", verdict_name(path->verdict), path->from.host, gap,
+               path->from.port, path->to.host, gap, path->to.port);
+        if (PATH_DEAD != path->verdict) {
+            printf("  %u Mbit/s, round trip %.1f us", path->bandwidth,
+                   path->round_trip_ns / 1000.0);
+        }
+        printf("\n");
+    }
+    printf("\n");
+}
+
+void print_text(void)
+{
+    EACH_ROW (host_row_t, host, report.hosts) {
+        print_host(host);
+    }
+    if (report.paths.count > 0) {
+        print_paths();
+    }
+    int counts[UNKNOWN] = {0};
+    EACH_ROW (finding_row_t, finding, report.findings) {
+        printf("%s: %s: %s\n  %s\n", severity_name(finding->severity), finding->host,
+               finding->problem, finding->cure);
+        ++counts[finding->severity];
+    }
+    if (NOTE == worst_finding()) {
+        printf("No problem found.\n");
+    } else {
+        printf("%d error%s, %d warning%s.\n", counts[ERROR], 1 == counts[ERROR] ? "" : "s",
+               counts[WARNING], 1 == counts[WARNING] ? "" : "s");
+    }
+}

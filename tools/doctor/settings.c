@@ -1,0 +1,125 @@
+/* The MCA parameters, from wherever Open MPI takes them. */
+#include "tools/doctor/doctor.h"
+
+#include "opal/mca/base/mca_base_var.h"
+#include "opal/util/argv.h"
+
+#define WHERE_TO_SET "Correct it where the list of settings says that it comes from."
+
+static const char *origin(int index)
+{
+    static char text[PHRASE_SIZE];
+    mca_base_var_source_t source;
+    const char *file = NULL;
+    if (OPAL_SUCCESS != mca_base_var_get_value(index, NULL, &source, &file)
+        || MCA_BASE_VAR_SOURCE_DEFAULT == source) {
+        return NULL;
+    }
+    PUT(text, "%s", NULL != file ? file : "the environment");
+    return text;
+}
+
+static void list_if_set(int index, const mca_base_var_t *variable)
+{
+    const mca_base_var_storage_t *value;
+    const char *source = origin(index);
+    if (NULL == source || OPAL_SUCCESS != mca_base_var_get_value(index, &value, NULL, NULL)) {
+        return;
+    }
+    setting_row_t *row = add_rows(&report.settings, 1);
+    PUT(row->host, "%s", mca_btl_ib_host());
+    PUT(row->name, "%s", variable->mbv_full_name);
+    PUT(row->source, "%s", source);
+    if (MCA_BASE_VAR_TYPE_STRING == variable->mbv_type) {
+        PUT(row->value, "%s", NULL != value->stringval ? value->stringval : "");
+    } else if (MCA_BASE_VAR_TYPE_SIZE_T == variable->mbv_type) {
+        PUT(row->value, "%zu", value->sizetval);
+    } else {
+        PUT(row->value, "%u", value->uintval);
+    }
+}
+
+static void list_settings(void)
+{
+    static const char *const others[] = {"btl", "pml", "rcache", "mca_base_component_path", NULL};
+    for (int index = 0; index < mca_base_var_get_count(); ++index) {
+        const mca_base_var_t *variable;
+        if (OPAL_SUCCESS == mca_base_var_get(index, &variable)
+            && (0 == strncmp(variable->mbv_full_name, "btl_ib_", strlen("btl_ib_"))
+                || mca_btl_ib_parse_word(variable->mbv_full_name, others) >= 0)) {
+            list_if_set(index, variable);
+        }
+    }
+}
+
+/* Registering the framework itself would load all of its components. */
+static const char *selection(const char *project, const char *framework)
+{
+    static char *storage[3];
+    static int used;
+    int index;
+    if (OPAL_SUCCESS != mca_base_var_find_by_name(framework, &index)) {
+        index = mca_base_var_register(project, framework, NULL, NULL, "", MCA_BASE_VAR_TYPE_STRING,
+                                      NULL, 0, MCA_BASE_VAR_FLAG_SETTABLE, OPAL_INFO_LVL_2,
+                                      MCA_BASE_VAR_SCOPE_ALL_EQ, &storage[used++]);
+    }
+    char *const *value;
+    if (OPAL_SUCCESS != mca_base_var_get_value(index, &value, NULL, NULL)) {
+        give_up("cannot read the parameter %s", framework);
+    }
+    return NULL != *value ? *value : "";
+}
+
+static bool selects(const char *project, const char *framework, const char *name)
+{
+    const char *list = selection(project, framework);
+    char **names = opal_argv_split(list + strspn(list, "^"), ',');
+    bool listed = false;
+    for (int i = 0; i < opal_argv_count(names); ++i) {
+        listed |= 0 == strcmp(names[i], name);
+    }
+    opal_argv_free(names);
+    return '\0' == list[0] || listed != ('^' == list[0]);
+}
+
+static bool require(const char *project, const char *framework, const char *name, const char *cure)
+{
+    bool selected = selects(project, framework, name);
+    if (!selected) {
+        add_finding(ERROR, "settings", cure, "the parameter %s is \"%s\", which leaves out %s",
+                    framework, selection(project, framework), name);
+    }
+    return selected;
+}
+
+settings_verdict_t examine_settings(void)
+{
+    bool hold = require("opal", "btl", "ib", "Unset it, or set it to self,vader,ib.");
+    hold &= require("ompi", "pml", "ob1", "Only ob1 sends through ib: unset it, or set it to ob1.");
+    hold &= require("opal", "rcache", "grdma", "ib registers memory through grdma: unset it.");
+
+    mca_btl_ib_text_t complaint = {0};
+    if (OPAL_SUCCESS != mca_btl_ib_component.btl_version.mca_register_component_params()) {
+        mca_btl_ib_append(&complaint, "ib's parameters cannot be registered with this Open MPI");
+    } else {
+        (void) mca_btl_ib_params_read(&complaint);
+    }
+    if (complaint.length > 0) {
+        add_finding(ERROR, "settings", WHERE_TO_SET, "%s", complaint.text);
+        /* Enough to list the ports. */
+        mca_btl_ib_settings = (mca_btl_ib_settings_t){.connect = BTL_IB_AUTO,
+                                                      .pkey = BTL_IB_AUTO,
+                                                      .gid_index = BTL_IB_AUTO,
+                                                      .mtu = BTL_IB_AUTO};
+        hold = false;
+    }
+
+    mca_btl_ib_text_t misspelt = {0};
+    mca_btl_ib_params_check_spelling(&misspelt);
+    if (misspelt.length > 0) {
+        add_finding(WARNING, "settings", "Correct the name, in the environment or after --mca.",
+                    "%s", misspelt.text);
+    }
+    list_settings();
+    return (settings_verdict_t){hold, selects("ompi", "pml", "ucx") && has_component("pml", "ucx")};
+}
