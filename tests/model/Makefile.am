@@ -15,3 +15,8 @@ libibmodel_la_SOURCES = \
 	device/process.c device/profile.c device/qp.c device/qp_state.c device/receive.c \
 	device/report.c device/respond.c device/send.c device/send_queue.c device/shared.c \
 	device/shared.h device/watch.c device/wire.c
+
+check_PROGRAMS = faults rules
+faults_SOURCES = checks/faults.c checks/pair.c checks/pair.h
+rules_SOURCES = checks/rules.c checks/pair.c checks/pair.h
+LDADD = $(btl_ib_LDFLAGS) -lrdmacm -libverbs

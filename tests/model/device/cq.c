@@ -211,7 +211,7 @@ static void consume(struct cq *cq, const struct completion *entry, struct ibv_wc
     if (NULL != entry->qp && is_receive(entry)) {
         entry->qp->receives->freed++;
     } else if (NULL != entry->qp) {
-        entry->qp->freed = entry->target;
+        entry->qp->freed = MAX(entry->qp->freed, entry->target);
     }
     uint32_t consumed = cq->consumed + 1;
     atomic_store_explicit(&cq->ring->staging_freed, entry->staging_end, memory_order_release);

@@ -344,7 +344,7 @@ void qp_connect_iwarp(struct qp *qp, const struct ibv_qp_attr *attr, bool accept
 struct request {
     struct packet packet;
     uint64_t wr_id, checksum;
-    bool signalled, fenced, is_inline, started, done;
+    bool signalled, fenced, is_inline, started, done, reported;
     enum ibv_wc_status status;
 };
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
@@ -366,8 +366,8 @@ int deliver(struct route *route, const struct packet *packet);
 void responder_close(const struct route *route);
 
 /* wire.c */
-void wire_send(const struct route *route, const struct packet *packet, uint64_t delay,
-               bool in_stream);
+void wire_send(const struct route *route, const struct packet *packet, uint64_t delay);
+void wire_stream(const struct qp *qp, const struct request *request, uint64_t delay);
 void wire_run(uint64_t time);
 bool wire_end_stream(uint32_t qpn, bool deliver_first);
 

@@ -98,7 +98,9 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
                               .qp_type = qp_init_attr->qp_type};
     qp->attr.cap = *cap;
     qp->signal_all = qp_init_attr->sq_sig_all;
-    qp->request_mask = power_of_two(cap->max_send_wr) - 1;
+    /* On iWARP a write's completion can free its own place and that of an unfinished read. */
+    bool iwarp = KIND_IWARP == adapter_of(pd->context)->kind;
+    qp->request_mask = power_of_two(cap->max_send_wr + 2 * iwarp) - 1;
     qp->requests = allocate((qp->request_mask + 1) * sizeof(struct request));
     qp->inline_data = allocate((size_t) (qp->request_mask + 1) * cap->max_inline_data);
     qp->receives = NULL == srq ? &qp->own_receives : &srq->queue;

@@ -164,7 +164,7 @@ static void enqueue(struct qp *qp, const struct ibv_send_wr *wr)
     request->signalled = qp->signal_all || 0 != (wr->send_flags & IBV_SEND_SIGNALED);
     request->fenced = 0 != (wr->send_flags & IBV_SEND_FENCE);
     request->is_inline = 0 != (wr->send_flags & IBV_SEND_INLINE);
-    request->started = request->done = false;
+    request->started = request->done = request->reported = false;
     if (request->is_inline) {
         take_inline(qp, packet);
     } else {

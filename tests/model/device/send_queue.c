@@ -49,7 +49,7 @@ void send_datagram(struct qp *qp, struct request *request, const struct ibv_send
     }
     const struct effect *late = fault(qp, FAULT_UD_LATE, packet);
     if (NULL != late) {
-        wire_send(&route, packet, late->duration, false);
+        wire_send(&route, packet, late->duration);
     } else {
         deliver(&route, packet);
     }
@@ -76,7 +76,7 @@ static void inject_faults(struct qp *qp, struct request *request)
         wire_end_stream(qp->ibv.qp_num, true);
     }
     if (FATE_LATE == failure->fate && !packet_fetches(packet)) {
-        wire_send(&qp->route, packet, failure->duration, false);
+        wire_send(&qp->route, packet, failure->duration);
     } else if (FATE_LOST != failure->fate) {
         deliver(&qp->route, packet);
     }
@@ -103,14 +103,15 @@ static void check_read_depth(const struct qp *qp)
     }
 }
 
-static int transmit(struct qp *qp, const struct packet *packet)
+static int transmit(struct qp *qp, const struct request *request)
 {
+    const struct packet *packet = &request->packet;
     if (packet_fetches(packet)) {
         check_read_depth(qp);
     }
     if (KIND_IWARP == route_port(&qp->route)->kind && !model.fast) {
         if (!packet_fetches(packet) && packet->length <= IWARP_BUFFER) {
-            wire_send(&qp->route, packet, IWARP_DELAY, true);
+            wire_stream(qp, request, IWARP_DELAY);
             return IBV_WC_SUCCESS;
         }
         if (!wire_end_stream(qp->ibv.qp_num, true)) {
@@ -141,7 +142,7 @@ static uint64_t attempt(struct qp *qp, struct request *request)
     if (request->done) {
         return 0;
     }
-    int outcome = transmit(qp, &request->packet);
+    int outcome = transmit(qp, request);
     if (outcome >= 0) {
         qp->timeouts = qp->rnr_waits = 0;
         finish(request, outcome);
@@ -164,39 +165,48 @@ static uint64_t attempt(struct qp *qp, struct request *request)
     return (UINT64_C(4096) << qp->attr.timeout) / (PACKET_LOST == outcome ? model.speedup : 1);
 }
 
-/* Lets an unfenced write pass the read before it, as an adapter may. */
-static void overtake(struct qp *qp, const struct request *read)
-{
-    struct request *next = request_at(qp, qp->executed + 1);
-    if (!model.fast && IBV_WR_RDMA_READ == read->packet.opcode && !read->started
-        && qp->executed + 1 < qp->posted && IBV_WR_RDMA_WRITE == next->packet.opcode
-        && !next->fenced && KIND_IWARP != route_port(&qp->route)->kind) {
-        attempt(qp, next);
-    }
-}
-
-static void complete(struct qp *qp, const struct request *request, enum ibv_wc_status status)
+static void report(struct qp *qp, uint64_t position, enum ibv_wc_status status)
 {
     static const enum ibv_wc_opcode opcodes[]
         = {IBV_WC_RDMA_WRITE, IBV_WC_RDMA_WRITE, IBV_WC_SEND,     IBV_WC_SEND,
            IBV_WC_RDMA_READ,  IBV_WC_COMP_SWAP,  IBV_WC_FETCH_ADD};
-    qp->executed++;
-    if (request->signalled || IBV_WC_SUCCESS != status) {
+    struct request *request = request_at(qp, position);
+    if (!request->reported && (request->signalled || IBV_WC_SUCCESS != status)) {
+        request->reported = true;
         cq_push(qp->ibv.send_cq, &(struct completion){.status = status,
                                                       .opcode = opcodes[request->packet.opcode],
                                                       .wr_id = request->wr_id,
                                                       .qp = qp,
-                                                      .target = qp->executed,
+                                                      .target = position + 1,
                                                       .byte_len = request->packet.length,
                                                       .qp_num = qp->ibv.qp_num});
     }
+}
+
+/* Lets an unfenced write pass the read before it, as an adapter may. Soft-iWARP even completes it
+ * first; then this returns true, and the read has to wait. */
+static bool overtake(struct qp *qp, const struct request *read)
+{
+    struct request *next = request_at(qp, qp->executed + 1);
+    if (model.fast || IBV_WR_RDMA_READ != read->packet.opcode || read->started
+        || qp->executed + 1 == qp->posted || IBV_WR_RDMA_WRITE != next->packet.opcode
+        || next->fenced || next->started) {
+        return false;
+    }
+    attempt(qp, next);
+    if (KIND_IWARP != route_port(&qp->route)->kind || !next->done
+        || IBV_WC_SUCCESS != next->status) {
+        return false;
+    }
+    report(qp, qp->executed + 1, IBV_WC_SUCCESS);
+    return true;
 }
 
 void send_queue_flush(struct qp *qp)
 {
     qp->retry_at = 0;
     while (qp->executed != qp->posted) {
-        complete(qp, request_at(qp, qp->executed), IBV_WC_WR_FLUSH_ERR);
+        report(qp, qp->executed++, IBV_WC_WR_FLUSH_ERR);
     }
 }
 
@@ -210,14 +220,13 @@ void send_queue_run(struct qp *qp)
             return;
         }
         if (!request->done) {
-            overtake(qp, request);
-            uint64_t delay = attempt(qp, request);
+            uint64_t delay = overtake(qp, request) ? IWARP_DELAY : attempt(qp, request);
             if (!request->done) {
                 send_queue_wait(qp, now() + delay);
                 return;
             }
         }
-        complete(qp, request, request->status);
+        report(qp, qp->executed++, request->status);
         if (IBV_WC_SUCCESS != request->status) {
             trace("QP %#x: a %s ended with status %d", qp->ibv.qp_num, op_name(&request->packet),
                   request->status);

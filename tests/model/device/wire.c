@@ -1,23 +1,24 @@
 /* Packets that outlive their request: late ones, and iWARP's, which complete on leaving. */
 #include "model.h"
 
+#define LENT_FROM 4096
+
 struct flight {
     TAILQ_ENTRY(flight) link;
     uint64_t arrives;
     bool in_stream; /* part of an iWARP connection, which ends if it is lost */
     struct route route;
     struct packet packet;
+    struct request lender; /* has a checksum if its buffer must last until the arrival */
     char payload[];
 };
 
 static TAILQ_HEAD(, flight) flights = TAILQ_HEAD_INITIALIZER(flights);
 
-void wire_send(const struct route *route, const struct packet *packet, uint64_t delay,
-               bool in_stream)
+static struct flight *launch(const struct route *route, const struct packet *packet, uint64_t delay)
 {
     struct flight *flight = allocate(sizeof(*flight) + packet->length);
     flight->arrives = now() + delay;
-    flight->in_stream = in_stream;
     flight->route = *route;
     flight->packet = *packet;
     packet_gather(packet, flight->payload);
@@ -25,11 +26,30 @@ void wire_send(const struct route *route, const struct packet *packet, uint64_t 
     flight->packet.sge_count = 1;
     TAILQ_INSERT_TAIL(&flights, flight, link);
     adapter_schedule(flight->arrives);
+    return flight;
+}
+
+void wire_send(const struct route *route, const struct packet *packet, uint64_t delay)
+{
+    launch(route, packet, delay);
+}
+
+/* Soft-iWARP hands TCP an unsignalled payload of a page or more by reference. */
+void wire_stream(const struct qp *qp, const struct request *request, uint64_t delay)
+{
+    struct flight *flight = launch(&qp->route, &request->packet, delay);
+    flight->in_stream = true;
+    if (!request->signalled && request->packet.length >= LENT_FROM) {
+        flight->lender = *request;
+    }
 }
 
 static bool land(struct flight *flight, bool arrives)
 {
     TAILQ_REMOVE(&flights, flight, link);
+    if (arrives && 0 != flight->lender.checksum) {
+        request_check_buffers(qp_find(flight->route.source_qpn), &flight->lender);
+    }
     arrives = arrives && IBV_WC_SUCCESS == deliver(&flight->route, &flight->packet);
     free(flight);
     return arrives;

@@ -1,0 +1,114 @@
+/* Right programs that print what the model's faults did to them. */
+#include "pair.h"
+
+#include <stdio.h>
+
+enum {
+    GRH_SIZE = 40,
+    SLOT = 64
+};
+
+static void print_arrival(struct ibv_wc completion)
+{
+    putchar(b.memory[completion.wr_id + GRH_SIZE]);
+    post_receive(&b, completion.wr_id, SLOT);
+}
+
+static void send_alphabet(void)
+{
+    create_pair(IBV_QPT_UD);
+    join();
+    for (int i = 0; i < DEPTH; ++i) {
+        post_receive(&b, i * SLOT, SLOT);
+    }
+    for (a.memory[0] = 'a'; a.memory[0] <= 'z'; ++a.memory[0]) {
+        perform(IBV_WR_SEND, 1);
+        for (struct ibv_wc completion; 1 == ibv_poll_cq(b.cq, 1, &completion);) {
+            print_arrival(completion);
+        }
+    }
+}
+
+/* Prints the letters in the order of their arrival. */
+static void datagrams(void)
+{
+    send_alphabet();
+    putchar('\n');
+}
+
+static void late_datagram(void)
+{
+    send_alphabet();
+    print_arrival(await_success(&b));
+    putchar('\n');
+}
+
+/* Writes 1, 2, 3 ... until a write fails. */
+static void write_until_failure(void)
+{
+    connect_pair();
+    struct ibv_wc completion;
+    do {
+        ++*(int *) a.memory;
+        post(&a, IBV_WR_RDMA_WRITE, sizeof(int), IBV_SEND_SIGNALED);
+        completion = next_completion(&a);
+    } while (IBV_WC_SUCCESS == completion.status);
+    printf("write %d ended with status %d; %d had landed\n", *(int *) a.memory, completion.status,
+           *(int *) b.memory);
+}
+
+static void late_write(void)
+{
+    write_until_failure();
+    while (*(int *) a.memory != *(volatile int *) b.memory) {
+        usleep(1000);
+    }
+    printf("then it landed\n");
+}
+
+static void late_write_to_halted_target(void)
+{
+    write_until_failure();
+    move_to(&b, IBV_QPS_ERR);
+    sleep(1);
+    ibv_poll_cq(a.cq, 1, &(struct ibv_wc){0});
+    printf("and still %d\n", *(int *) b.memory);
+}
+
+static void print_port(void)
+{
+    struct ibv_port_attr port;
+    succeeds(ibv_query_port(a.context, 1, &port), "ibv_query_port");
+    printf("%s\n", ibv_port_state_str(port.state));
+}
+
+static void port_lost(void)
+{
+    write_until_failure();
+    await_event(&a, IBV_EVENT_PORT_ERR);
+    print_port();
+}
+
+static void port_returns(void)
+{
+    connect_pair();
+    post(&a, IBV_WR_RDMA_WRITE, 8, 0);
+    await_event(&a, IBV_EVENT_PORT_ERR);
+    await_event(&a, IBV_EVENT_PORT_ACTIVE);
+    print_port();
+}
+
+static void set_up(void)
+{
+    connect_pair();
+}
+
+const struct scenario scenarios[] = {SCENARIO(datagrams),
+                                     SCENARIO(late_datagram),
+                                     SCENARIO(write_until_failure),
+                                     SCENARIO(late_write),
+                                     SCENARIO(late_write_to_halted_target),
+                                     SCENARIO(port_lost),
+                                     SCENARIO(port_returns),
+                                     SCENARIO(set_up),
+                                     {0}};
