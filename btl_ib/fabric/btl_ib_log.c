@@ -2,13 +2,16 @@
 
 #include "btl_ib/fabric/btl_ib_log.h"
 
+#include "opal/hash_string.h"
 #include "opal/mca/base/base.h"
 #include "opal/util/output.h"
 #include "opal/util/proc.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 int mca_btl_ib_verbose_stream = -1;
 
@@ -51,11 +54,25 @@ void mca_btl_ib_say(const char *format, ...)
     (void) fprintf(stderr, "btl/ib: %s\n", line.text);
 }
 
+/* Ranks of one host can differ in their settings, so the first to have a line claims it, by a file
+ * in the folder that Open MPI keeps for the job on this host. */
+static bool is_first_to_say(const char *line)
+{
+    if (NULL == opal_process_info.job_session_dir) {
+        return 0 == opal_process_info.my_local_rank;
+    }
+    uint32_t hash;
+    OPAL_HASH_STR(line, hash);
+    mca_btl_ib_text_t path = {0};
+    mca_btl_ib_append(&path, "%s/btl_ib.%x", opal_process_info.job_session_dir, hash);
+    return 0 == mknod(path.text, S_IFREG | S_IRUSR, 0) || EEXIST != errno;
+}
+
 void mca_btl_ib_say_once_per_host(const char *format, ...)
 {
-    if (0 == opal_process_info.my_local_rank) {
-        mca_btl_ib_text_t line = {0};
-        APPEND_ARGUMENTS(&line, format);
+    mca_btl_ib_text_t line = {0};
+    APPEND_ARGUMENTS(&line, format);
+    if (is_first_to_say(line.text)) {
         mca_btl_ib_say("host %s: %s", mca_btl_ib_host(), line.text);
     }
 }

@@ -148,6 +148,13 @@ int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *eve
     return rc;
 }
 
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+    if (IBV_EVENT_DEVICE_FATAL != event->event_type) {
+        NEXT(ibv_ack_async_event)(event);
+    }
+}
+
 int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
 {
     mca_btl_ib_handshake_t request;
