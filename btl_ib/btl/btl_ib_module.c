@@ -2,6 +2,7 @@
 #include "btl_ib/btl/btl_ib.h"
 #include "btl_ib/fabric/btl_ib_memory.h"
 #include "btl_ib/transfer/btl_ib_packet.h"
+#include "btl_ib/transfer/btl_ib_staging.h"
 
 #include "opal/mca/btl/base/base.h"
 
@@ -49,13 +50,14 @@ static void explain_pairing(const mca_btl_ib_peer_t *peer)
     for (int i = 0; i < pairing->path_count && mca_btl_ib_explaining(); ++i) {
         const mca_btl_ib_local_address_t *ours
             = &mca_btl_ib_fabric.addresses[pairing->paths[i].local];
+        const mca_btl_ib_address_t *theirs = &peer->addresses[pairing->paths[i].remote];
         mca_btl_ib_text_t ends = {0};
         mca_btl_ib_append_address(&ends, &ours->wire);
         mca_btl_ib_append(&ends, " with ");
-        mca_btl_ib_append_address(&ends, &peer->addresses[pairing->paths[i].remote]);
+        mca_btl_ib_append_address(&ends, theirs);
         mca_btl_ib_explain("%s %d to rank %u: %s %s (%s)", i < rails ? "rail" : "fallback path", i,
                            peer->name.vpid, mca_btl_ib_port_of(ours)->name, ends.text,
-                           pairing->reason);
+                           mca_btl_ib_path_reason(&ours->wire, theirs));
     }
 }
 
@@ -155,13 +157,17 @@ static mca_btl_ib_handle_t *register_mem(mca_btl_base_module_t *module,
 {
     (void) module, (void) endpoint;
     mca_btl_ib_transfer_listen(); /* whoever gets this handle will dial us */
-    return mca_btl_ib_register(base, size, flags);
+    mca_btl_ib_handle_t *handle = mca_btl_ib_register(base, size, flags);
+    bool local_only = 0 == (flags & MCA_BTL_REG_FLAG_ACCESS_ANY & ~MCA_BTL_REG_FLAG_LOCAL_WRITE);
+    return NULL == handle && local_only ? &mca_btl_ib_no_registration : handle;
 }
 
 static int deregister_mem(mca_btl_base_module_t *module, mca_btl_ib_handle_t *handle)
 {
     (void) module;
-    mca_btl_ib_deregister(handle);
+    if (&mca_btl_ib_no_registration != handle) {
+        mca_btl_ib_deregister(handle);
+    }
     return OPAL_SUCCESS;
 }
 
@@ -203,8 +209,8 @@ void mca_btl_ib_module_reset(void)
         .btl_prepare_src = mca_btl_ib_prepare_src,
         .btl_send = mca_btl_ib_send,
         .btl_sendi = mca_btl_ib_sendi,
-        .btl_put = mca_btl_ib_put,
-        .btl_get = mca_btl_ib_get,
+        .btl_put = mca_btl_ib_put_or_stage,
+        .btl_get = mca_btl_ib_get_or_stage,
         .btl_dump = mca_btl_base_dump,
         .btl_atomic_fop = mca_btl_ib_atomic_fop,
         .btl_atomic_cswap = mca_btl_ib_atomic_cswap,

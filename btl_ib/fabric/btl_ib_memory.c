@@ -5,9 +5,12 @@
 #include "opal/mca/rcache/base/base.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <sys/stat.h>
 
 /* Free lists ask for every access; this flag tells their registrations apart. */
 #define OWN_BUFFERS MCA_RCACHE_FLAGS_MOD_RESV0
+#define STAGE       MCA_RCACHE_FLAGS_MOD_RESV1
 
 static struct {
     mca_rcache_base_module_t *cache;
@@ -61,7 +64,7 @@ static int pin_everywhere(void *unused, void *base, size_t size,
     mca_btl_ib_registration_t *registration = (mca_btl_ib_registration_t *) entry;
     int count = mca_btl_ib_fabric.device_count;
     /* A message can be copied instead; windows and our own buffers have no such way out. */
-    if (!(entry->flags & OWN_BUFFERS) && !is_window(entry)
+    if (!(entry->flags & (OWN_BUFFERS | STAGE)) && !is_window(entry)
         && !mca_btl_ib_may_pin((uint64_t) size * count)) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
@@ -136,12 +139,28 @@ void mca_btl_ib_memory_close(void)
     OBJ_DESTRUCT(&memory.lock);
 }
 
+/* Any rank may be the one that meets the limit, so they settle it by a file in the job's folder. */
+static bool is_first_on_host(void)
+{
+    char path[PATH_MAX];
+    const char *folder = opal_process_info.job_session_dir;
+    if (NULL == folder
+        || snprintf(path, sizeof(path), "%s/btl_ib_limit_told", folder) >= PATH_MAX) {
+        return true;
+    }
+    return 0 == mknod(path, S_IFREG | S_IRUSR, 0) || EEXIST != errno;
+}
+
+/* A window that cannot be pinned is an error, which every time deserves its reason. */
 BTL_IB_COLD static void tell_of_limit(size_t size, bool window)
 {
-    if (memory.told_of_limit && !window) {
-        return;
+    if (!window) {
+        bool told = memory.told_of_limit;
+        memory.told_of_limit = true;
+        if (told || !is_first_on_host()) {
+            return;
+        }
     }
-    memory.told_of_limit = true;
     mca_btl_ib_text_t advice = {0};
     mca_btl_ib_append_limit_advice(&advice);
     mca_btl_ib_say("host %s rank %u: cannot pin %zu KiB for %s. %s", mca_btl_ib_host(),
@@ -167,6 +186,17 @@ mca_btl_base_registration_handle_t *mca_btl_ib_register(void *base, size_t size,
     if (OPAL_UNLIKELY(OPAL_ERR_OUT_OF_RESOURCE == rc)) {
         tell_of_limit(size, window);
     }
+    OPAL_THREAD_UNLOCK(&memory.lock);
+    return OPAL_SUCCESS == rc ? &((mca_btl_ib_registration_t *) entry)->handle : NULL;
+}
+
+mca_btl_base_registration_handle_t *mca_btl_ib_register_stage(void *base, size_t size)
+{
+    mca_rcache_base_registration_t *entry = NULL;
+    OPAL_THREAD_LOCK(&memory.lock);
+    int rc = memory.cache->rcache_register(memory.cache, base, size,
+                                           STAGE | MCA_RCACHE_FLAGS_CACHE_BYPASS,
+                                           MCA_RCACHE_ACCESS_LOCAL_WRITE, &entry);
     OPAL_THREAD_UNLOCK(&memory.lock);
     return OPAL_SUCCESS == rc ? &((mca_btl_ib_registration_t *) entry)->handle : NULL;
 }

@@ -29,6 +29,8 @@ void mca_btl_ib_memory_close(void);
 
 /* NULL makes ob1 copy instead. `flags` are MCA_BTL_REG_FLAG_*. */
 mca_btl_base_registration_handle_t *mca_btl_ib_register(void *base, size_t size, uint32_t flags);
+/* A buffer of our own for puts and gets, which may use the room kept back from messages. */
+mca_btl_base_registration_handle_t *mca_btl_ib_register_stage(void *base, size_t size);
 void mca_btl_ib_deregister(mca_btl_base_registration_handle_t *handle);
 
 /* Whether `handle` grants atomic access to the eight bytes at `address`. */
