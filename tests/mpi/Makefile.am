@@ -2,11 +2,12 @@ AM_CPPFLAGS = -D_GNU_SOURCE $(MPI_CPPFLAGS)
 LDADD = $(MPI_LIBS) -ldl
 
 check_PROGRAMS = mpi_suite
-# The program counts allocations by defining malloc, which libraries must see.
+# The program counts allocations and locks by defining their functions, which libraries must see.
 mpi_suite_LDFLAGS = -export-dynamic
 mpi_suite_SOURCES = \
 	harness/allocations.c harness/allocations.h harness/counters.c harness/counters.h \
-	harness/events.c harness/events.h harness/job.c harness/main.c harness/message.c \
+	harness/events.c harness/events.h harness/job.c \
+	harness/locks.c harness/locks.h harness/main.c harness/message.c \
 	harness/message.h harness/payload.c harness/payload.h harness/suite.h harness/verdict.c \
 	harness/window.c harness/window.h test_atomics.c test_collectives.c test_connect.c \
 	test_costs.c test_datatypes.c test_dynamic.c test_finalize.c test_floods.c test_huge.c \

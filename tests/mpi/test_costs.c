@@ -1,6 +1,7 @@
 /* What a message may cost, in counts rather than time. For default settings only. */
 #include "harness/allocations.h"
 #include "harness/counters.h"
+#include "harness/locks.h"
 #include "harness/message.h"
 #include "harness/payload.h"
 
@@ -73,9 +74,35 @@ static void small_messages_allocate_nothing(void)
     verdict_note("allocations=%llu messages=%d", max_over_ranks(made), count);
 }
 
+/* With threads the same count must show a lock for each send, or zero would mean nothing. */
+static void only_threads_pay_for_locks(void)
+{
+    const int count = 200;
+    unsigned char data[64];
+    unsigned long locks = 0;
+    int level;
+    exchange_with_all(0, 8, 0);
+    for (int id = 0; id < count; id++) {
+        MPI_Request request;
+        payload_fill(data, sizeof(data), job.rank, id);
+        component_locks_count();
+        MPI_Isend(data, sizeof(data), MPI_BYTE, job_layout.next, 0, job.comm, &request);
+        locks += component_locks_stop();
+        receive_checked(job_layout.previous, 0, sizeof(data), id);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    MPI_Query_thread(&level);
+    if (job_is_remote(job_layout.next)) {
+        EXPECT(MPI_THREAD_SINGLE == level ? 0 == locks : locks >= (unsigned long) count,
+               "%lu locks for %d sends at thread level %d", locks, count, level);
+    }
+    verdict_note("locks=%llu messages=%d", max_over_ranks(locks), count);
+}
+
 const test_t cost_tests[] = {
     {"costs.zero_copy", large_messages_are_not_copied, 0},
     {"costs.registration_cache", registrations_are_reused, 0},
     {"costs.no_allocation", small_messages_allocate_nothing, 0},
+    {"costs.locks", only_threads_pay_for_locks, 0},
     {0},
 };

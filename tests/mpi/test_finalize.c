@@ -17,22 +17,27 @@ static void send_and_forget(int to, const void *data, size_t size)
     MPI_Request_free(&request);
 }
 
-/* Ends with a barrier outside MPI, so that nobody leaves while another still needs an answer. */
+static void barrier_outside_mpi(void)
+{
+    for (int peer = 1; 0 == job.rank && peer < job.size; peer++) {
+        event_wait("arrived", peer);
+    }
+    for (int peer = 1; 0 == job.rank && peer < job.size; peer++) {
+        event_send("all-arrived", peer);
+    }
+    if (0 != job.rank) {
+        event_send("arrived", 0);
+        event_wait("all-arrived", 0);
+    }
+}
+
+/* Nobody leaves while another still needs an answer. */
 static void connect_everyone(void)
 {
     exchange_with_all(0, 100, 0);
     exchange_with_all(0, 100 * KIB, 1);
     verdict_prove();
-    for (int peer = 1; 0 == job.rank && peer < job.size; peer++) {
-        event_wait("proved", peer);
-    }
-    for (int peer = 1; 0 == job.rank && peer < job.size; peer++) {
-        event_send("all-proved", peer);
-    }
-    if (0 != job.rank) {
-        event_send("proved", 0);
-        event_wait("all-proved", 0);
-    }
+    barrier_outside_mpi();
 }
 
 static void no_connection(void)
@@ -105,10 +110,20 @@ static void peer_gone(void)
     }
 }
 
+/* For comparison with btl_ib_report: nothing moves before MPI_T starts to count, or after. */
+static void last_counters(void)
+{
+    barrier_outside_mpi();
+    connect_everyone();
+    counters_print();
+    job_finalize();
+}
+
 const test_t finalize_tests[] = {
     {"finalize.unconnected", no_connection, TEST_FIRST | TEST_FINALIZES},
     {"finalize.half_made", half_made, TEST_FIRST | TEST_FINALIZES},
     {"finalize.in_flight", traffic_in_flight, TEST_FINALIZES},
     {"finalize.peer_gone", peer_gone, TEST_FINALIZES},
+    {"finalize.counters", last_counters, TEST_FIRST | TEST_FINALIZES},
     {0},
 };

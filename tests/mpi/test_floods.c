@@ -158,9 +158,38 @@ static void sender_far_ahead(void)
     }
 }
 
+/* Requests cannot wait for room, but the copies of their data must: 160 MB are on offer. */
+static void requests_far_ahead(void)
+{
+    const int count = 20000;
+    unsigned char data[8000];
+    if (0 == job.rank) {
+        MPI_Request *sends = allocate((size_t) count, sizeof(MPI_Request));
+        payload_fill(data, sizeof(data), job.rank, 0);
+        event_wait("asleep", job_layout.partner);
+        count_t before = process_status_bytes("RssAnon");
+        for (int i = 0; i < count; i++) {
+            MPI_Isend(data, sizeof(data), MPI_BYTE, job_layout.partner, 0, job.comm, &sends[i]);
+        }
+        count_t after = process_status_bytes("RssAnon");
+        EXPECT(after <= before + 80 * MIB, "memory grew by %llu bytes", after - before);
+        verdict_note("growth=%lld", (long long) (after - before));
+        event_send("offered", job_layout.partner);
+        MPI_Waitall(count, sends, MPI_STATUSES_IGNORE);
+        free(sends);
+    } else if (0 == job_layout.partner) {
+        event_send("asleep", 0);
+        event_wait("offered", 0);
+        for (int i = 0; i < count; i++) {
+            receive_checked(0, 0, sizeof(data), 0);
+        }
+    }
+}
+
 const test_t flood_tests[] = {
     /* First, before the other floods leave freed memory that would hide growth. */
     {"floods.far_ahead", sender_far_ahead, 0},
+    {"floods.requests_far_ahead", requests_far_ahead, TEST_BY_NAME},
     {"floods.unexpected", unexpected_messages, 0},
     {"floods.many_to_one", many_to_one_fast, 0},
     {"floods.slow_root", many_to_one_slow, 0},

@@ -2,6 +2,7 @@
 #include "harness/counters.h"
 #include "harness/message.h"
 #include "harness/payload.h"
+#include "harness/window.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -236,6 +237,28 @@ static void message_over_limit(void)
     expect_limit_in_force();
 }
 
+/* The window leaves no room to pin the origin's buffers whole, and osc/rdma cannot copy. */
+static void one_sided_under_limit(void)
+{
+    const size_t size = 2 * MIB + 5;
+    int target = job_layout.next, count = (int) size;
+    window_t window = window_new(WINDOW_CREATE, 2 * size);
+    unsigned char *out = buffer_new(size, 1), *in = buffer_new(size, 2);
+    payload_fill(out, size, job.rank, 0);
+    payload_fill(window.base + size, size, job.rank, 1);
+    MPI_Win_fence(0, window.win);
+    MPI_Put(out, count, MPI_BYTE, target, 0, count, MPI_BYTE, window.win);
+    MPI_Get(in, count, MPI_BYTE, target, count, count, MPI_BYTE, window.win);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window.win);
+    payload_check(window.base, size, job_layout.previous, 0);
+    payload_check(in, size, target, 1);
+    window_count(&window, target, 2 * size);
+    expect_limit_in_force();
+    buffer_free(in, size);
+    buffer_free(out, size);
+    window_free(&window);
+}
+
 const test_t memory_tests[] = {
     {"memory.stack", on_the_stack, 0},
     {"memory.read_only", read_only, 0},
@@ -247,5 +270,6 @@ const test_t memory_tests[] = {
     {"memlock.many_buffers", many_buffers_under_limit, 0},
     {"memlock.outstanding", outstanding_under_limit, 0},
     {"memlock.large_message", message_over_limit, 0},
+    {"memlock.one_sided", one_sided_under_limit, 0},
     {0},
 };

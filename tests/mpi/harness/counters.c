@@ -6,8 +6,10 @@
 #include <string.h>
 
 static const char *const names[] = {
-    "send_messages", "send_bytes",    "put_bytes",    "get_bytes",   "atomics",      "connections",
-    "recoveries",    "registrations", "copied_bytes", "queue_pairs", "pinned_bytes",
+    "send_messages",     "send_bytes",   "receive_messages", "receive_bytes", "put_messages",
+    "put_bytes",         "get_messages", "get_bytes",        "atomics",       "work_requests",
+    "completions",       "copied_bytes", "connections",      "recoveries",    "registrations",
+    "receive_shortages", "queue_pairs",  "pinned_bytes",
 };
 
 static MPI_T_pvar_session session;
@@ -57,6 +59,13 @@ count_t counter(const char *name)
     count_t value = 0;
     REQUIRE(!exist || MPI_SUCCESS == MPI_T_pvar_read(session, handles[i], &value));
     return value;
+}
+
+void counters_print(void)
+{
+    for (int i = 0; i < LENGTH(names); i++) {
+        printf("MPI_T %d %s %llu\n", job.rank, names[i], counter(names[i]));
+    }
 }
 
 size_t size_parameter(const char *name)

@@ -12,6 +12,8 @@ void counters_close(void);
 bool counters_exist(void);
 /* The performance variable btl_ib_NAME; 0 without the component, which fails a test anyway. */
 count_t counter(const char *name);
+/* A line for each: MPI_T RANK NAME VALUE. */
+void counters_print(void);
 /* The size parameter btl_ib_NAME; 0 without the component. */
 size_t size_parameter(const char *name);
 /* A field of /proc/self/status, such as VmPin. */

@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# For files of cases that run mpi_suite.
+
+# suite_job [ARGUMENT...] -- [OPTION...] TEST...: one job, all of whose tests must pass.
+# Arguments before the -- are those of mpi_run. The rig is slow, so it gets the smaller sizes.
+suite_job() {
+    local arguments=() scale=()
+    while [[ $1 != -- ]]; do
+        arguments+=("$1")
+        shift
+    done
+    [[ $BED != rxe && $BED != siw ]] || scale=(--quick)
+    mpi_run "${arguments[@]}" "$BUILD/tests/mpi/mpi_suite" "${scale[@]}" "${@:2}"
+    expect_output '^PASS '
+    expect_no_output '^FAIL '
+}
+
+# Nothing but the report: no warning, notice or recovery.
+expect_quiet() {
+    expect "$(count_lines '^btl/ib: ')" -eq "$(count_lines '^btl/ib: report: ')"
+    expect_no_output '^-{70}'
+    expect_report recoveries -eq 0
+}
+
+# whole_suite RANKS [OPTION...]: every test that any job and any adapter must pass. Threads have a
+# job of their own, because they would turn the locks on for all the rest.
+whole_suite() {
+    suite_job -n "$1" -t 1500 -- "${@:2}" connect.at_once p2p datatypes collectives floods sleep \
+        costs rma atomics remap memory soak dynamic
+    expect_quiet
+    suite_job -n "$1" -t 600 -- "${@:2}" threads.first_send threads costs.locks
+    expect_quiet
+}
