@@ -51,8 +51,9 @@ create_fabric() {
     IBMODEL_DIR=$(mktemp -d /dev/shm/ibmodel.XXXXXX)
     export IBMODEL_LIB IBMODEL_DIR IBMODEL_HOST=${IBMODEL_HOST:-n1}
     trap 'rm -rf "$IBMODEL_DIR"' EXIT
-    # hwloc would otherwise try X displays on TCP ports that are not ours.
-    export HWLOC_COMPONENTS=${HWLOC_COMPONENTS:--gl,-opencl}
+    # hwloc would otherwise try X displays on TCP ports that are not ours, and look up the
+    # names of PCI devices, which under ASan takes a second and 500 MB in each rank.
+    export HWLOC_COMPONENTS=${HWLOC_COMPONENTS:--gl,-opencl,-pci}
 }
 
 # Runs a command, passes signals on to it, and exits with its status once it has ended.
