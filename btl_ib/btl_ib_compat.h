@@ -22,6 +22,9 @@
 #    define MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION 0
 #endif
 
+/* Up to 4.1.4; btl_ib_own_lock.c has the story. */
+#define BTL_IB_OSC_RDMA_LOCKS_ITSELF (4 == OPAL_MAJOR_VERSION && OPAL_RELEASE_VERSION <= 4)
+
 #define BTL_IB_COLD   __attribute__((cold, noinline))
 #define BTL_IB_INLINE static inline __attribute__((always_inline))
 
