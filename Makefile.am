@@ -27,6 +27,17 @@ mca_btl_ib_la_LIBADD = libmca_btl_ib.la $(btl_ib_opal_LIBS)
 mca_btl_ib_la_LDFLAGS = -module -avoid-version -Wl,-z,now $(AM_LDFLAGS)
 endif
 
+# Open MPI has no use for libtool's .la file.
+install-data-hook:
+	rm -f '$(DESTDIR)$(opallibdir)/mca_btl_ib.la'
+	@test -z '$(btl_ib_parameter_file)' || \
+	    $(srcdir)/tools/search-path add '$(DESTDIR)$(btl_ib_parameter_file)'
+
+uninstall-hook:
+	rm -f '$(DESTDIR)$(opallibdir)/mca_btl_ib.so'
+	@test -z '$(btl_ib_parameter_file)' || \
+	    $(srcdir)/tools/search-path remove '$(DESTDIR)$(btl_ib_parameter_file)'
+
 AM_DISTCHECK_CONFIGURE_FLAGS = --with-componentdir='$${libdir}/openmpi'
 
 # The tarball holds every source file, whether or not a Makefile.am names it.

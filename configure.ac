@@ -41,3 +41,5 @@ btl_ib $PACKAGE_VERSION
   compiler:      $CC $CFLAGS
   installs in:   $opallibdir
 END
+AS_IF([test -n "$btl_ib_parameter_file"],
+      [echo "  search path:   set in $btl_ib_parameter_file, because this mpirun hides that folder"])

@@ -45,7 +45,7 @@ AC_DEFUN([BTL_IB_CHECK_RDMACM], [
         AC_MSG_WARN([$btl_ib_problem])
         btl_ib_problem=
         btl_ib_rdmacm_summary="not used"
-        btl_ib_connect_summary="UD handshake only: no iWARP, and RoCE does not follow the host's routes"
+        btl_ib_connect_summary="UD handshake only: no iWARP; RoCE does not follow the host's routes"
         AC_MSG_WARN([btl/ib will connect by $btl_ib_connect_summary])
     ])
 ])

@@ -66,9 +66,44 @@ AC_DEFUN([_BTL_IB_CHOOSE_COMPONENTDIR], [
                                  (default: among Open MPI's own components)])])
     AS_CASE([$with_componentdir], [yes | no], [AC_MSG_ERROR([--with-componentdir needs a folder.])])
     BTL_IB_CLEAN_FOLDER([with_componentdir])
-    opallibdir=$with_componentdir
+    opallibdir=${with_componentdir%/}
     AS_IF([test -z "$opallibdir"], [opallibdir=_BTL_IB_OMPI_PATH([pkglibdir])])
     AC_SUBST([opallibdir])
+])
+
+# _BTL_IB_FIND_PMIX
+# From 5.0 on, OPAL's headers include PMIx's, and components call it directly. The one that Open MPI
+# was configured with, or brought along, comes before the system's.
+AC_DEFUN([_BTL_IB_FIND_PMIX], [
+    AC_CHECK_TOOL([PKG_CONFIG], [pkg-config], [pkg-config])
+    AC_MSG_CHECKING([for Open MPI's PMIx])
+    pmix_prefix=`$OMPI_INFO --config | sed -n "s/.*'--with-pmix=\(\/[[^']]*\)'.*/\1/p"`
+    pmix_search=${pmix_prefix:+$pmix_prefix/lib/pkgconfig:$pmix_prefix/lib64/pkgconfig:}
+    pmix_search=$pmix_search[]_BTL_IB_OMPI_PATH([libdir])/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+    pmix_config() { PKG_CONFIG_PATH=$pmix_search $PKG_CONFIG $[]1 pmix 2>&AS_MESSAGE_LOG_FD; }
+    pmix_prefix=`pmix_config --variable=prefix`
+    AC_MSG_RESULT([${pmix_prefix:-no}])
+    AS_IF([test -z "$pmix_prefix"],
+          [AC_MSG_ERROR([Open MPI $ompi_version needs the headers of its PMIx, and $PKG_CONFIG does not find pmix.pc.
+Install pkg-config and libpmix-dev (Debian) or pmix-devel (Red Hat, SUSE), or set PKG_CONFIG_PATH.])])
+    ompi_flags="$ompi_flags `pmix_config --cflags`"
+    btl_ib_opal_LIBS="$btl_ib_opal_LIBS `pmix_config --libs`"
+])
+
+# _BTL_IB_CHOOSE_PARAMETER_FILE
+# Where PMIx has a component path set, as on Debian, 5.0's mpirun gives it to the ranks in place of
+# Open MPI's. Only the files chosen here reach them too, and so can put that right.
+AC_DEFUN([_BTL_IB_CHOOSE_PARAMETER_FILE], [
+    btl_ib_parameter_file=
+    for pmix_folder in ${pmix_prefix:+"$pmix_prefix/share" "$pmix_prefix/etc" /etc/pmix /etc}; do
+        grep '^mca_base_component_path' "$pmix_folder/pmix-mca-params.conf" >/dev/null 2>&1 || continue
+        AS_CASE([$ompi_version:$opallibdir],
+                [5.*:"$HOME/.openmpi/components"], [btl_ib_parameter_file=$HOME/.openmpi/mca-params.conf],
+                [5.*:_BTL_IB_OMPI_PATH([pkglibdir])],
+                [btl_ib_parameter_file=$pmix_folder/pmix-mca-params-override.conf])
+        break
+    done
+    AC_SUBST([btl_ib_parameter_file])
 ])
 
 # BTL_IB_CHECK_OPEN_MPI
@@ -79,11 +114,8 @@ AC_DEFUN([BTL_IB_CHECK_OPEN_MPI], [
     _BTL_IB_CHOOSE_COMPONENTDIR
 
     btl_ib_opal_LIBS="-L[]_BTL_IB_OMPI_PATH([libdir]) -lopen-pal"
-    # From 5.0 on, OPAL's headers include PMIx's, and components call it directly.
-    AS_CASE([$ompi_version], [4.*], [], [
-        AC_CHECK_TOOL([PKG_CONFIG], [pkg-config], [false])
-        ompi_flags="$ompi_flags `$PKG_CONFIG --cflags pmix 2>&AS_MESSAGE_LOG_FD`"
-        btl_ib_opal_LIBS="$btl_ib_opal_LIBS `$PKG_CONFIG --libs pmix 2>&AS_MESSAGE_LOG_FD`"])
+    AS_CASE([$ompi_version], [4.*], [], [_BTL_IB_FIND_PMIX])
+    _BTL_IB_CHOOSE_PARAMETER_FILE
     AC_SUBST([btl_ib_opal_LIBS])
 
     # As system headers, Open MPI's are spared our warning flags.

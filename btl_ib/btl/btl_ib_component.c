@@ -1,6 +1,7 @@
 /* What Open MPI finds when it loads mca_btl_ib.so. */
 #include "btl_ib/btl/btl_ib.h"
 
+#include "opal/datatype/opal_convertor.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/runtime/opal.h"
 
@@ -8,7 +9,7 @@
 
 /* Open MPI loads any BTL into any version, though their structs differ. A packager may have
  * replaced the version string; what does not parse passes. */
-static bool is_our_open_mpi(void)
+static bool is_our_version(void)
 {
     char *end;
     long major = strtol(opal_version_string, &end, 10);
@@ -22,10 +23,23 @@ static bool is_our_open_mpi(void)
     return false;
 }
 
+/* --enable-debug and --with-cuda change the structs within one version. */
+static bool has_our_layout(void)
+{
+    if (sizeof(opal_free_list_t) == OBJ_CLASS(opal_free_list_t)->cls_sizeof
+        && sizeof(opal_convertor_t) == OBJ_CLASS(opal_convertor_t)->cls_sizeof) {
+        return true;
+    }
+    mca_btl_ib_say("this mca_btl_ib.so was built for an Open MPI %d.%d with other configure "
+                   "options, such as --enable-debug; build it again against this Open MPI",
+                   OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
+    return false;
+}
+
 /* ompi_info calls this too, so it touches no hardware. */
 static int component_register(void)
 {
-    if (!is_our_open_mpi()) {
+    if (!is_our_version() || !has_our_layout()) {
         return OPAL_ERR_NOT_AVAILABLE;
     }
     mca_btl_ib_module_reset();

@@ -1,13 +1,23 @@
 # shellcheck shell=bash
 # For cases that run in another Debian system; tests/port/root lists them.
 
-# on SYSTEM FUNCTION [ARGUMENT...]: runs a function of the case's file there, with that $BUILD.
+# build_for SYSTEM: prints the build folder.
+build_for() {
+    local settings=()
+    [[ $1 != i386 ]] || settings=(CFLAGS='-m32 -g -O2')
+    "$TOP/tests/port/root" "$1" env "${settings[@]}" "$TOP/tools/build" release tests/model tests/mpi
+}
+
+# inside SYSTEM FUNCTION [ARGUMENT...]: runs a function of the case's file there.
+inside() {
+    "$TOP/tests/port/root" "$1" "$TOP/tests/lib/run-case" "$CASE_FILE" "${@:2}"
+}
+
+# on SYSTEM FUNCTION [ARGUMENT...]: the same, with a $BUILD made there.
 on() {
-    local build options=()
-    [[ $1 != i386 ]] || options=(CFLAGS='-m32 -g -O2')
-    build=$("$TOP/tests/port/root" "$1" env "${options[@]}" "$TOP/tools/build" release \
-        tests/model tests/mpi)
-    "$TOP/tests/port/root" "$1" env "BUILD=$build" "$TOP/tests/lib/run-case" "$CASE_FILE" "${@:2}"
+    local build
+    build=$(build_for "$1")
+    BUILD=$build inside "$@"
 }
 
 # copy_sources FOLDER
@@ -40,4 +50,35 @@ greet() {
     expect_lines 3 '^hello from rank [012]: 0 wrong values$'
     # Each rank sends 16 MiB, in pieces of 16 KiB.
     expect_lines 3 "btl/$1: sent 1[0-9]{3} messages"
+}
+
+apt_get() {
+    DEBIAN_FRONTEND=noninteractive apt-get -qq -o APT::Sandbox::User=root "$@"
+}
+
+# What one job can hold of the MPI suite. tests/mpi runs the rest.
+# shellcheck disable=SC2034 # for the cases
+suite_groups=(connect.at_once p2p datatypes collectives floods sleep rma atomics remap memory)
+
+# suite [MPI_RUN-OPTION...] -- [SUITE-ARGUMENT...]
+suite() {
+    local options=()
+    while [[ $1 != -- ]]; do
+        options+=("$1") && shift
+    done
+    mpi_run "${options[@]}" "$BUILD/tests/mpi/mpi_suite" --shared "$WORK" "${@:2}"
+    expect_no_output '^FAIL '
+}
+
+# on_rig SYSTEM FUNCTION: runs a function here, with guests that boot that system.
+on_rig() {
+    local root
+    root=$("$TOP/tests/port/root" "$1")
+    BUILD=$(build_for "$1")
+    export RIG_DIR=$WORK/rig
+    "$TOP/tests/rig/rig" up --root "$root" --share "$BUILD" --memory 6144
+    BED=rxe WORK=$RIG_DIR/share
+    cd "$WORK" || return
+    "${@:2}"
+    "$TOP/tests/rig/rig" down
 }
