@@ -1,6 +1,7 @@
 /* btl-ib-doctor: says whether ib can run here, and if not, what to do. */
 #include "tools/doctor/doctor.h"
 
+#include "opal/mca/hwloc/base/base.h"
 #include "opal/runtime/opal.h"
 
 #include <errno.h>
@@ -85,6 +86,15 @@ static void read_options(int argc, char **argv)
     }
 }
 
+/* Open MPI would ask the launcher for it, and 5.0 crashes if there is none. */
+static void load_topology(void)
+{
+    if (0 != hwloc_topology_init(&opal_hwloc_topology)
+        || 0 != hwloc_topology_load(opal_hwloc_topology)) {
+        give_up("hwloc cannot read this host's topology; try lstopo");
+    }
+}
+
 int main(int argc, char **argv)
 {
     read_options(argc, argv);
@@ -102,6 +112,8 @@ int main(int argc, char **argv)
     }
     if (is_under_mpirun()) {
         job_join();
+    } else {
+        load_topology();
     }
 
     mca_btl_ib_survey_t *survey = NULL;

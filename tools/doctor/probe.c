@@ -13,8 +13,9 @@ enum {
     WRITES_PER_BURST = 16,
     /* The best of many samples counts, so that a busy host does not pass for a slow path. */
     MOST_SAMPLES = 200,
-    FEWEST_SAMPLES = 3,
+    ENOUGH_SAMPLES = 3,
     SAMPLING_NS = 100000000,
+    LONGEST_SAMPLING_NS = 1000000000,
 };
 
 typedef struct {
@@ -164,10 +165,9 @@ static uint64_t time_bursts(trial_t *trial, int writes)
     uint64_t begun = now_ns();
     for (int i = 0; i < MOST_SAMPLES; ++i) {
         uint64_t start = now_ns();
+        uint64_t allowed = i >= ENOUGH_SAMPLES ? SAMPLING_NS : LONGEST_SAMPLING_NS;
         /* A slow path is not dead for want of time to repeat itself. */
-        if (i > 0
-            && ((i >= FEWEST_SAMPLES && start - begun > SAMPLING_NS)
-                || start + 4 * best > trial->deadline)) {
+        if (i > 0 && (start - begun > allowed || start + 4 * best > trial->deadline)) {
             break;
         }
         if (0 != burst(trial, writes)) {

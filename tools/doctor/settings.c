@@ -52,51 +52,50 @@ static void list_settings(void)
     }
 }
 
-/* Registering the framework itself would load all of its components. */
-static const char *selection(const char *project, const char *framework)
+/* Registers a framework's parameter alone: the framework itself would load all its components. */
+static void read_selection(const char *project, const char *framework, char **list)
 {
-    static char *storage[3];
-    static int used;
-    int index;
-    if (OPAL_SUCCESS != mca_base_var_find_by_name(framework, &index)) {
-        index = mca_base_var_register(project, framework, NULL, NULL, "", MCA_BASE_VAR_TYPE_STRING,
-                                      NULL, 0, MCA_BASE_VAR_FLAG_SETTABLE, OPAL_INFO_LVL_2,
-                                      MCA_BASE_VAR_SCOPE_ALL_EQ, &storage[used++]);
-    }
-    char *const *value;
-    if (OPAL_SUCCESS != mca_base_var_get_value(index, &value, NULL, NULL)) {
+    if (mca_base_var_register(project, framework, NULL, NULL, "", MCA_BASE_VAR_TYPE_STRING, NULL, 0,
+                              MCA_BASE_VAR_FLAG_SETTABLE, OPAL_INFO_LVL_2,
+                              MCA_BASE_VAR_SCOPE_ALL_EQ, list)
+        < 0) {
         give_up("cannot read the parameter %s", framework);
     }
-    return NULL != *value ? *value : "";
 }
 
-static bool selects(const char *project, const char *framework, const char *name)
+static bool selects(const char *list, const char *name)
 {
-    const char *list = selection(project, framework);
+    if (NULL == list || '\0' == list[0]) {
+        return true;
+    }
     char **names = opal_argv_split(list + strspn(list, "^"), ',');
     bool listed = false;
     for (int i = 0; i < opal_argv_count(names); ++i) {
         listed |= 0 == strcmp(names[i], name);
     }
     opal_argv_free(names);
-    return '\0' == list[0] || listed != ('^' == list[0]);
+    return listed != ('^' == list[0]);
 }
 
-static bool require(const char *project, const char *framework, const char *name, const char *cure)
+static bool require(const char *framework, const char *list, const char *name, const char *cure)
 {
-    bool selected = selects(project, framework, name);
+    bool selected = selects(list, name);
     if (!selected) {
         add_finding(ERROR, "settings", cure, "the parameter %s is \"%s\", which leaves out %s",
-                    framework, selection(project, framework), name);
+                    framework, list, name);
     }
     return selected;
 }
 
 settings_verdict_t examine_settings(void)
 {
-    bool hold = require("opal", "btl", "ib", "Unset it, or set it to self,vader,ib.");
-    hold &= require("ompi", "pml", "ob1", "Only ob1 sends through ib: unset it, or set it to ob1.");
-    hold &= require("opal", "rcache", "grdma", "ib registers memory through grdma: unset it.");
+    static char *btl, *pml, *rcache;
+    read_selection("opal", "btl", &btl);
+    read_selection("ompi", "pml", &pml);
+    read_selection("opal", "rcache", &rcache);
+    bool hold = require("btl", btl, "ib", "Unset it, or set it to self,vader,ib.");
+    hold &= require("pml", pml, "ob1", "Only ob1 sends through ib: unset it, or set it to ob1.");
+    hold &= require("rcache", rcache, "grdma", "ib registers memory through grdma: unset it.");
 
     mca_btl_ib_text_t complaint = {0};
     if (OPAL_SUCCESS != mca_btl_ib_component.btl_version.mca_register_component_params()) {
@@ -121,5 +120,5 @@ settings_verdict_t examine_settings(void)
                     "%s", misspelt.text);
     }
     list_settings();
-    return (settings_verdict_t){hold, selects("ompi", "pml", "ucx") && has_component("pml", "ucx")};
+    return (settings_verdict_t){hold, selects(pml, "ucx") && has_component("pml", "ucx")};
 }
