@@ -24,7 +24,8 @@ mcacomponent_LTLIBRARIES = mca_btl_ib.la
 mca_btl_ib_la_SOURCES =
 mca_btl_ib_la_LIBADD = libmca_btl_ib.la $(btl_ib_opal_LIBS)
 # With -z now, a missing symbol makes Open MPI skip the component, and not die at the first call.
-mca_btl_ib_la_LDFLAGS = -module -avoid-version -Wl,-z,now $(AM_LDFLAGS)
+# With -z nodelete, the component can count MPI sessions.
+mca_btl_ib_la_LDFLAGS = -module -avoid-version -Wl,-z,now,-z,nodelete $(AM_LDFLAGS)
 endif
 
 # Open MPI has no use for libtool's .la file.

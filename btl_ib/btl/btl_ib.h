@@ -6,6 +6,9 @@
 
 __attribute__((visibility("default"))) extern mca_btl_base_component_t mca_btl_ib_component;
 
+/* btl_ib_component.c: what that process published at start-up, for the caller to free. */
+bool mca_btl_ib_fetch_record(opal_process_name_t name, void **bytes, size_t *size);
+
 /* btl_ib_module.c */
 extern mca_btl_base_module_t mca_btl_ib_module;
 /* Puts back the defaults, since a later session starts afresh. */

@@ -5,6 +5,7 @@
 #include "opal/mca/btl/base/base.h"
 #include "opal/runtime/opal.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 /* Open MPI loads any BTL into any version, though their structs differ. A packager may have
@@ -59,10 +60,39 @@ static int component_close(void)
     return OPAL_SUCCESS;
 }
 
+/* A process that ends its last MPI session and starts another publishes a new record. Other hosts
+ * may go on seeing the old value of a key, so later rounds have keys of their own. All ranks of a
+ * job count the same rounds, and the count lasts because this file is never unloaded. */
+static unsigned rounds;
+static char round_key[32];
+
+static bool publish(mca_btl_ib_record_t *record)
+{
+    size_t size = mca_btl_ib_record_size(record);
+    int rc;
+    OPAL_MODEX_SEND(rc, BTL_IB_MODEX_SCOPE, &mca_btl_ib_component.btl_version, record, size);
+    if (0 == rc && rounds > 1) {
+        OPAL_MODEX_SEND_STRING(rc, BTL_IB_MODEX_SCOPE, round_key, record, size);
+    }
+    return 0 == rc;
+}
+
+bool mca_btl_ib_fetch_record(opal_process_name_t name, void **bytes, size_t *size)
+{
+    int rc;
+    if (rounds > 1 && OPAL_PROC_MY_NAME.jobid == name.jobid) {
+        OPAL_MODEX_RECV_STRING(rc, round_key, &name, bytes, size);
+    } else {
+        OPAL_MODEX_RECV(rc, &mca_btl_ib_component.btl_version, &name, bytes, size);
+    }
+    return 0 == rc;
+}
+
 static mca_btl_base_module_t **component_init(int *count, bool progress_threads, bool mpi_threads)
 {
     (void) progress_threads, (void) mpi_threads;
     *count = 0;
+    (void) snprintf(round_key, sizeof(round_key), "btl.ib.round.%u", ++rounds);
     mca_btl_ib_record_t record;
     mca_btl_base_module_t **modules = malloc(sizeof(mca_btl_base_module_t *));
     if (NULL == modules || !mca_btl_ib_start(&record)) {
@@ -70,10 +100,7 @@ static mca_btl_base_module_t **component_init(int *count, bool progress_threads,
         return NULL;
     }
     mca_btl_ib_module_open();
-    int rc;
-    OPAL_MODEX_SEND(rc, BTL_IB_MODEX_SCOPE, &mca_btl_ib_component.btl_version, &record,
-                    mca_btl_ib_record_size(&record));
-    if (0 != rc) {
+    if (!publish(&record)) {
         mca_btl_ib_explain("left out: the start-up record could not be published");
         mca_btl_ib_module.btl_finalize(&mca_btl_ib_module);
         free(modules);
