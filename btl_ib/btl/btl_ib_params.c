@@ -78,12 +78,8 @@ static bool stand_in; /* for openib, whose names are then ours too */
 
 static bool openib_is_installed(void)
 {
-    for (const mca_base_component_t **built_in
-         = opal_btl_base_framework.framework_static_components;
-         BTL_VERSION < 330 && NULL != built_in && NULL != *built_in; ++built_in) {
-        if (0 == strcmp((*built_in)->mca_component_name, "openib")) {
-            return true;
-        }
+    if (mca_btl_ib_is_built_in(&opal_btl_base_framework, "openib")) {
+        return true;
     }
     opal_list_t *found;
     if (OPAL_SUCCESS
@@ -198,7 +194,7 @@ static void check_size(const char *name, const char *openib_name, size_t size,
 {
     if (size < BTL_IB_SMALLEST_BUFFER || size > LARGEST_SEND) {
         complain_of(complaint, name, openib_name);
-        mca_btl_ib_append(complaint, " is %zu; give from %d to %d bytes", size,
+        mca_btl_ib_append(complaint, " is %zu; give from %d to %d bytes, without quotes", size,
                           BTL_IB_SMALLEST_BUFFER, LARGEST_SEND);
     }
 }

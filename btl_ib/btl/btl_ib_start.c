@@ -10,7 +10,8 @@ static void append_ports(mca_btl_ib_text_t *text, const mca_btl_ib_survey_t *sur
     mca_btl_ib_append(text, "no usable port:");
     if (0 == survey->port_count) {
         mca_btl_ib_append(text, " libibverbs finds no RDMA device; check the adapter's driver and "
-                                "its provider (ibverbs-providers) with ibv_devinfo.");
+                                "its provider (ibverbs-providers) with ibv_devinfo, and that a "
+                                "container has /dev/infiniband.");
     }
     for (int i = 0; i < survey->port_count; ++i) {
         mca_btl_ib_append(text, " %s was passed over: %s.", survey->ports[i].name,

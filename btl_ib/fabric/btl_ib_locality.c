@@ -7,6 +7,7 @@
 #include "opal/mca/hwloc/base/base.h"
 
 #include <hwloc/glibc-sched.h>
+#include <hwloc/linux.h>
 #include <hwloc/openfabrics-verbs.h>
 #include <sched.h>
 
@@ -19,7 +20,10 @@ static bool find_device_cpus(hwloc_topology_t topology, struct ibv_device *devic
         return 0
                == hwloc_bitmap_copy(cpus, hwloc_get_non_io_ancestor_obj(topology, object)->cpuset);
     }
-    return 0 == hwloc_ibv_get_device_cpuset(topology, device, cpus);
+    /* A software device has no such file, and is then as near as any. */
+    char path[IBV_SYSFS_PATH_MAX + 32];
+    (void) snprintf(path, sizeof(path), "%s/device/local_cpus", device->ibdev_path);
+    return 0 == hwloc_linux_read_path_as_cpumask(path, cpus) && !hwloc_bitmap_iszero(cpus);
 }
 
 static int distance_between(hwloc_topology_t topology, hwloc_cpuset_t ours, hwloc_cpuset_t its)

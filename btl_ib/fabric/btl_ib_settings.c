@@ -9,28 +9,46 @@
 #include <string.h>
 #include <strings.h>
 
-#define PADDING " \t\r\n\"',"
-
 mca_btl_ib_settings_t mca_btl_ib_settings;
+
+/* The length of the padding that `text` starts with. What is pasted from a web page has no-break
+ * spaces and curly quotes, and Open MPI passes a parameter file's comment on with the value. */
+static size_t padding_at(const char *text)
+{
+    static const char *const pasted[] = {"\u00a0", "\u2018", "\u2019", "\u201c", "\u201d"};
+    for (size_t i = 0; i < sizeof(pasted) / sizeof(*pasted); ++i) {
+        if (0 == strncmp(text, pasted[i], strlen(pasted[i]))) {
+            return strlen(pasted[i]);
+        }
+    }
+    return '#' == text[0] ? strcspn(text, "\n") : strspn(text, " \t\r\n\"',");
+}
 
 /* Finds the next word of a list; returns its length, 0 at the end. */
 static size_t next_word(const char **text)
 {
-    *text += strspn(*text, PADDING);
-    return strcspn(*text, PADDING);
+    while (padding_at(*text) > 0) {
+        *text += padding_at(*text);
+    }
+    size_t length = 0;
+    while ('\0' != (*text)[length] && 0 == padding_at(*text + length)) {
+        ++length;
+    }
+    return length;
 }
 
-static size_t only_word(const char **text)
+/* False if there are several; there may be none. */
+static bool only_word(const char **text, size_t *length)
 {
-    size_t length = next_word(text);
-    const char *rest = *text + length;
-    return 0 == next_word(&rest) ? length : 0;
+    *length = next_word(text);
+    const char *rest = *text + *length;
+    return 0 == next_word(&rest);
 }
 
 bool mca_btl_ib_parse_number(const char *text, int *value)
 {
-    size_t length = only_word(&text);
-    if (0 == length || !isdigit((unsigned char) text[0])) {
+    size_t length;
+    if (!only_word(&text, &length) || !isdigit((unsigned char) text[0])) {
         return false;
     }
     /* Never octal: nobody who types 010 means eight. */
@@ -42,8 +60,9 @@ bool mca_btl_ib_parse_number(const char *text, int *value)
 
 int mca_btl_ib_parse_word(const char *text, const char *const *words)
 {
-    size_t length = only_word(&text);
-    for (int i = 0; NULL != words[i]; ++i) {
+    size_t length;
+    bool single = only_word(&text, &length);
+    for (int i = 0; single && NULL != words[i]; ++i) {
         if (strlen(words[i]) == length && 0 == strncasecmp(text, words[i], length)) {
             return i;
         }

@@ -102,8 +102,10 @@ static int open_device(mca_btl_ib_survey_t *survey, mca_btl_ib_surveyed_port_t *
     }
     port->context = survey->contexts[port->adapter] = ibv_open_device(port->verbs_device);
     if (NULL == port->context) {
-        mca_btl_ib_pass_over(port, "ibv_open_device failed: %s; check access to /dev/infiniband/%s",
-                             strerror(errno), port->verbs_device->dev_name);
+        bool denied = EACCES == errno || EPERM == errno || ENOENT == errno;
+        mca_btl_ib_pass_over(port, "ibv_open_device failed: %s%s%s", strerror(errno),
+                             denied ? "; check access to /dev/infiniband/" : "",
+                             denied ? port->verbs_device->dev_name : "");
         return 0;
     }
     int error = ibv_query_device(port->context, &port->limits);

@@ -1,0 +1,100 @@
+#include "check.h"
+
+#include "btl_ib/fabric/btl_ib_ranking.h"
+
+enum {
+    MOST_PORTS = 8
+};
+
+static mca_btl_ib_ranking_t rank_ports(const mca_btl_ib_contender_t *ports, int count,
+                                       int max_rails, int local_rank)
+{
+    mca_btl_ib_ranking_t ranking;
+    mca_btl_ib_rank_ports(ports, count, max_rails, local_rank, &ranking);
+    return ranking;
+}
+
+static void order_of_merits(void)
+{
+    mca_btl_ib_contender_t ports[] = {{roce(0, "198.18.0.1/24"), 0, 0},
+                                      {roce(0, "198.18.1.1/24"), 0, 0},
+                                      {roce(0, "198.18.2.1/24"), 1, 0}};
+    CHECK(2 == rank_ports(ports, 3, 2, 0).ports[1]); /* another adapter */
+    ports[2].distance = 2;
+    CHECK(1 == rank_ports(ports, 3, 2, 0).ports[1]); /* but not a far one */
+    ports[2].address.speed *= 2;
+    CHECK(2 == rank_ports(ports, 3, 2, 0).ports[0]); /* unless it is faster */
+    ports[2].address = roce(0, "fe80::1/64");
+    ports[2].address.speed *= 2;
+    CHECK(2 == rank_ports(ports, 3, 4, 0).ports[2]); /* and has a proper address */
+    ports[2].address = infiniband(0, "fe80::1", 0x7fff);
+    CHECK(2 == rank_ports(ports, 3, 2, 0).ports[0]);
+}
+
+static void local_ranks_spread(void)
+{
+    mca_btl_ib_contender_t ports[MOST_PORTS];
+    for (int count = 1; count <= MOST_PORTS; ++count) {
+        ports[count - 1] = (mca_btl_ib_contender_t){roce(0, "198.18.0.0/24"), count, 0};
+        ports[count - 1].address.gid[15] = count;
+        int users[MOST_PORTS] = {0};
+        for (int rank = 0; rank < 4 * count; ++rank) {
+            ++users[rank_ports(ports, count, 1, rank).ports[0]];
+        }
+        for (int i = 0; i < count; ++i) {
+            CHECK(4 == users[i]);
+        }
+    }
+    /* Dealt to two sockets in turn, the ranks beside these two ports are all even or all odd. */
+    for (int rank = 0; rank < 2; ++rank) {
+        CHECK(rank_ports(ports, 2, 1, rank).ports[0] != rank_ports(ports, 2, 1, rank + 2).ports[0]);
+    }
+}
+
+static int times_taken(const mca_btl_ib_ranking_t *ranking, int port)
+{
+    int times = 0;
+    for (int i = 0; i < ranking->count; ++i) {
+        times += port == ranking->ports[i];
+    }
+    return times;
+}
+
+static void any_host(void)
+{
+    mca_btl_ib_contender_t ports[MOST_PORTS];
+    mca_btl_ib_contender_t reordered[MOST_PORTS];
+    int order[MOST_PORTS];
+    int count = 1 + random_below(MOST_PORTS);
+    int max_rails = 1 + random_below(BTL_IB_MAX_PORTS);
+    int rank = random_below(128);
+    shuffle(order, count);
+    for (int i = 0; i < count; ++i) {
+        ports[i] = (mca_btl_ib_contender_t){random_address(1, i, random_below(2)), i / 2,
+                                            random_below(3)};
+        reordered[order[i]] = ports[i];
+    }
+    mca_btl_ib_ranking_t ranking = rank_ports(ports, count, max_rails, rank);
+    CHECK(ranking.rail_count == (count < max_rails ? count : max_rails));
+    CHECK(ranking.count <= ranking.rail_count + 1 && ranking.count <= BTL_IB_MAX_PORTS);
+    CHECK(1 == times_taken(&ranking, ranking.anchor));
+
+    mca_btl_ib_ranking_t same = rank_ports(reordered, count, max_rails, rank);
+    for (int i = 0; i < ranking.count; ++i) {
+        CHECK(1 == times_taken(&ranking, ranking.ports[i]));
+        CHECK(order[ranking.ports[i]] == same.ports[i]);
+    }
+    for (int i = 0; i < count; ++i) {
+        ports[i].distance = random_below(3);
+    }
+    CHECK(ranking.anchor == rank_ports(ports, count, max_rails, rank + 1).anchor);
+}
+
+void test_ranking(void)
+{
+    order_of_merits();
+    local_ranks_spread();
+    for (int round = 0; round < ROUNDS; ++round) {
+        any_host();
+    }
+}
