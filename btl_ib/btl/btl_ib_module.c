@@ -79,9 +79,7 @@ static void look_up(mca_btl_ib_peer_t *peer)
 {
     void *bytes = NULL;
     size_t size = 0;
-    int rc;
-    OPAL_MODEX_RECV(rc, &mca_btl_ib_component.btl_version, &peer->name, &bytes, &size);
-    if (0 != rc) {
+    if (!mca_btl_ib_fetch_record(peer->name, &bytes, &size)) {
         mca_btl_ib_explain("no path to rank %u: it does not use ib", peer->name.vpid);
         return;
     }
@@ -228,7 +226,7 @@ void mca_btl_ib_module_open(void)
     if (0 == module->btl_bandwidth) {
         module->btl_bandwidth = mca_btl_ib_fabric.addresses[0].wire.speed;
     }
-    if (4 == OPAL_MAJOR_VERSION && OPAL_RELEASE_VERSION <= 4) {
+    if (BTL_IB_OSC_RDMA_LOCKS_ITSELF) {
         mca_btl_ib_admit_to_own_lock(module);
     }
     error_callback = NULL;

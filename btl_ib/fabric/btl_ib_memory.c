@@ -5,18 +5,18 @@
 #include "opal/mca/rcache/base/base.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <sys/stat.h>
 
 /* Free lists ask for every access; this flag tells their registrations apart. */
 #define OWN_BUFFERS MCA_RCACHE_FLAGS_MOD_RESV0
 #define STAGE       MCA_RCACHE_FLAGS_MOD_RESV1
 
+typedef LIST_HEAD(, mca_btl_ib_registration) registrations_t;
+
 static struct {
     mca_rcache_base_module_t *cache;
     /* The cache can evict an entry that another thread has just found, so we take turns. */
     opal_mutex_t lock;
-    mca_btl_ib_registration_t *windows;
+    registrations_t windows, others;
     bool relaxed_ordering;
     bool told_of_limit;
 } memory;
@@ -81,10 +81,8 @@ static int pin_everywhere(void *unused, void *base, size_t size,
         registration->lkeys[i] = mr->lkey;
         registration->handle.rkeys[i] = mr->rkey;
     }
-    if (is_window(entry)) {
-        registration->next_window = memory.windows;
-        memory.windows = registration;
-    }
+    registrations_t *list = is_window(entry) ? &memory.windows : &memory.others;
+    LIST_INSERT_HEAD(list, registration, link);
     return OPAL_SUCCESS;
 }
 
@@ -92,13 +90,7 @@ static int unpin_everywhere(void *unused, mca_rcache_base_registration_t *entry)
 {
     (void) unused;
     mca_btl_ib_registration_t *registration = (mca_btl_ib_registration_t *) entry;
-    if (is_window(entry)) {
-        mca_btl_ib_registration_t **link = &memory.windows;
-        while (registration != *link) {
-            link = &(*link)->next_window;
-        }
-        *link = registration->next_window;
-    }
+    LIST_REMOVE(registration, link);
     unpin_first(registration, mca_btl_ib_fabric.device_count);
     return OPAL_SUCCESS;
 }
@@ -124,7 +116,6 @@ bool mca_btl_ib_memory_open(void)
         return false;
     }
     OBJ_CONSTRUCT(&memory.lock, opal_mutex_t);
-    memory.windows = NULL;
     int wanted = mca_btl_ib_settings.relaxed_ordering;
     memory.relaxed_ordering = BTL_IB_AUTO == wanted ? platform_needs_relaxed_ordering() : wanted;
     mca_btl_ib_explain("relaxed ordering is %s: %s", memory.relaxed_ordering ? "on" : "off",
@@ -133,40 +124,44 @@ bool mca_btl_ib_memory_open(void)
     return true;
 }
 
+/* The cache would leave pinned what an unfinished transfer or an unfreed window still holds. */
+static void let_go(registrations_t *list)
+{
+    mca_btl_ib_registration_t *next = LIST_FIRST(list);
+    while (NULL != next) {
+        mca_rcache_base_registration_t *entry = &next->base;
+        next = LIST_NEXT(next, link);
+        for (int holders = entry->ref_count; holders > 0; --holders) {
+            memory.cache->rcache_deregister(memory.cache, entry);
+        }
+    }
+}
+
 void mca_btl_ib_memory_close(void)
 {
+    let_go(&memory.windows);
+    let_go(&memory.others);
     mca_rcache_base_module_destroy(memory.cache);
     OBJ_DESTRUCT(&memory.lock);
 }
 
-/* Any rank may be the one that meets the limit, so they settle it by a file in the job's folder. */
-static bool is_first_on_host(void)
-{
-    char path[PATH_MAX];
-    const char *folder = opal_process_info.job_session_dir;
-    if (NULL == folder
-        || snprintf(path, sizeof(path), "%s/btl_ib_limit_told", folder) >= PATH_MAX) {
-        return true;
-    }
-    return 0 == mknod(path, S_IFREG | S_IRUSR, 0) || EEXIST != errno;
-}
-
-/* A window that cannot be pinned is an error, which every time deserves its reason. */
+/* A window that cannot be pinned is an error, which deserves its reason every time. */
 BTL_IB_COLD static void tell_of_limit(size_t size, bool window)
 {
-    if (!window) {
-        bool told = memory.told_of_limit;
-        memory.told_of_limit = true;
-        if (told || !is_first_on_host()) {
-            return;
-        }
+    if (memory.told_of_limit && !window) {
+        return;
     }
     mca_btl_ib_text_t advice = {0};
     mca_btl_ib_append_limit_advice(&advice);
-    mca_btl_ib_say("host %s rank %u: cannot pin %zu KiB for %s. %s", mca_btl_ib_host(),
-                   OPAL_PROC_MY_NAME.vpid, (size + 1023) >> 10,
-                   window ? "a window" : "a message; such messages are copied, which costs speed",
-                   advice.text);
+    if (window) {
+        mca_btl_ib_say("host %s rank %u: cannot pin %zu KiB for a window. %s", mca_btl_ib_host(),
+                       OPAL_PROC_MY_NAME.vpid, (size + 1023) >> 10, advice.text);
+        return;
+    }
+    memory.told_of_limit = true;
+    mca_btl_ib_say_once_per_host(
+        "cannot pin the buffers of some messages, so they are copied, which costs speed. %s",
+        advice.text);
 }
 
 mca_btl_base_registration_handle_t *mca_btl_ib_register(void *base, size_t size, uint32_t flags)
@@ -212,9 +207,9 @@ bool mca_btl_ib_memory_allows_atomic(const mca_btl_base_registration_handle_t *h
                                      uint64_t address)
 {
     OPAL_THREAD_LOCK(&memory.lock);
-    const mca_btl_ib_registration_t *window = memory.windows;
+    const mca_btl_ib_registration_t *window = LIST_FIRST(&memory.windows);
     while (NULL != window && 0 != memcmp(&window->handle, handle, sizeof(*handle))) {
-        window = window->next_window;
+        window = LIST_NEXT(window, link);
     }
     /* Registrations end on page boundaries, so an aligned word that starts inside is inside. */
     bool allowed = NULL != window && window->base.ref_count > 0 && 0 == address % 8

@@ -5,6 +5,8 @@
 #include "btl_ib/btl_ib_compat.h"
 #include "btl_ib/fabric/btl_ib_fabric.h"
 
+#include <sys/queue.h>
+
 /* What goes to peers. */
 struct mca_btl_base_registration_handle_t {
     uint32_t rkeys[BTL_IB_MAX_PORTS];
@@ -15,7 +17,7 @@ typedef struct mca_btl_ib_registration {
     mca_btl_base_registration_handle_t handle;
     uint32_t lkeys[BTL_IB_MAX_PORTS];
     struct ibv_mr *mrs[BTL_IB_MAX_PORTS];
-    struct mca_btl_ib_registration *next_window;
+    LIST_ENTRY(mca_btl_ib_registration) link;
 } mca_btl_ib_registration_t;
 
 static inline mca_btl_ib_registration_t *

@@ -49,6 +49,11 @@ static int start(const mca_btl_ib_order_t *order, mca_btl_ib_control_t *ask,
                  const mca_btl_ib_handle_t *remote_handle)
 {
     mca_btl_ib_endpoint_t *endpoint = order->endpoint;
+    /* osc/rdma then does it under a lock. It gives no handle for memory that it can reach itself.
+     */
+    if (NULL == remote_handle || 0 != ask->address % sizeof(uint64_t)) {
+        return OPAL_ERR_NOT_SUPPORTED;
+    }
     memcpy(ask->rkeys, remote_handle->rkeys, sizeof(ask->rkeys));
     BTL_IB_LOCK();
     mca_btl_ib_piece_t *piece = mca_btl_ib_piece_new(order);

@@ -25,8 +25,10 @@ expect_quiet() {
 # whole_suite RANKS [OPTION...]: every test that any job and any adapter must pass. Threads have a
 # job of their own, because they would turn the locks on for all the rest.
 whole_suite() {
-    suite_job -n "$1" -t 1500 -- "${@:2}" connect.at_once p2p datatypes collectives floods sleep \
-        costs rma atomics remap memory soak dynamic
+    local heap=(floods.far_ahead costs.no_allocation)
+    [[ $PROFILE != iwarp ]] || heap=() # the model itself allocates a copy of each message there
+    suite_job -n "$1" -t 1500 -- "${@:2}" connect.at_once "${heap[@]}" p2p datatypes collectives \
+        floods sleep costs rma atomics remap memory soak dynamic
     expect_quiet
     suite_job -n "$1" -t 600 -- "${@:2}" threads.first_send threads costs.locks
     expect_quiet

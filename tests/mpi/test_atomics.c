@@ -231,6 +231,58 @@ static void compare_and_swap(void)
     window_free(&window);
 }
 
+static uint64_t add_at(const window_t *window, MPI_Aint at, int64_t operand)
+{
+    uint64_t old;
+    MPI_Fetch_and_op(&operand, &old, MPI_INT64_T, job_layout.next, at, MPI_SUM, window->win);
+    MPI_Win_flush(job_layout.next, window->win);
+    window_count(window, job_layout.next, sizeof(old));
+    return old;
+}
+
+/* A program's own readers-and-writer lock, kept as osc/rdma keeps its own, must see the truth. The
+ * word is also put where 32-bit programs have theirs, and adapters refuse it. */
+static void lock_word(void)
+{
+    const uint64_t free_word = 0, writer = UINT64_C(1) << 63;
+    window_t window = window_new(WINDOW_CREATE, 3 * sizeof(writer));
+    memset(window.base, 0, window.size);
+    MPI_Barrier(job.comm);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, job_layout.next, 0, window.win);
+    for (MPI_Aint at = 0; at <= 12; at += 12) {
+        uint64_t old;
+        MPI_Compare_and_swap(&writer, &free_word, &old, MPI_INT64_T, job_layout.next, at,
+                             window.win);
+        MPI_Win_flush(job_layout.next, window.win);
+        EXPECT(free_word == old, "the word at %d was not free", (int) at);
+        for (int i = 0; i < 3; i++) {
+            EXPECT(writer == add_at(&window, at, 1), "the word at %d lost its writer", (int) at);
+            EXPECT(writer + 1 == add_at(&window, at, -1), "the word at %d lost its reader",
+                   (int) at);
+        }
+    }
+    MPI_Win_unlock(job_layout.next, window.win);
+    window_free(&window);
+}
+
+/* With ib installed, osc/rdma takes even a window of one rank, and passes on no handle for it. */
+static void in_own_window(void)
+{
+    int64_t *word, before = 5, after = 6, old;
+    MPI_Comm alone;
+    MPI_Win win;
+    MPI_Comm_split(job.comm, job.rank, 0, &alone);
+    MPI_Win_allocate(sizeof(*word), 1, MPI_INFO_NULL, alone, &word, &win);
+    *word = before;
+    MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
+    MPI_Compare_and_swap(&after, &before, &old, MPI_INT64_T, 0, 0, win);
+    MPI_Win_unlock(0, win);
+    EXPECT(before == old && after == *word, "fetched %lld and left %lld", (long long) old,
+           (long long) *word);
+    MPI_Win_free(&win);
+    MPI_Comm_free(&alone);
+}
+
 typedef int64_t increment_t(const window_t *window, MPI_Aint at);
 
 static int64_t increment_by_fetch_and_add(const window_t *window, MPI_Aint at)
@@ -306,8 +358,7 @@ static void exact_counter(void)
 }
 
 const test_t atomic_tests[] = {
-    {"atomics.operations", every_operation, 0},
-    {"atomics.compare_swap", compare_and_swap, 0},
-    {"atomics.counter", exact_counter, 0},
-    {0},
+    {"atomics.operations", every_operation, 0}, {"atomics.compare_swap", compare_and_swap, 0},
+    {"atomics.lock_word", lock_word, 0},        {"atomics.own_window", in_own_window, TEST_IDLE},
+    {"atomics.counter", exact_counter, 0},      {0},
 };

@@ -102,7 +102,7 @@ static void only_threads_pay_for_locks(void)
 const test_t cost_tests[] = {
     {"costs.zero_copy", large_messages_are_not_copied, 0},
     {"costs.registration_cache", registrations_are_reused, 0},
-    {"costs.no_allocation", small_messages_allocate_nothing, 0},
+    {"costs.no_allocation", small_messages_allocate_nothing, TEST_BY_NAME},
     {"costs.locks", only_threads_pay_for_locks, 0},
     {0},
 };

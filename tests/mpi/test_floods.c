@@ -187,8 +187,8 @@ static void requests_far_ahead(void)
 }
 
 const test_t flood_tests[] = {
-    /* First, before the other floods leave freed memory that would hide growth. */
-    {"floods.far_ahead", sender_far_ahead, 0},
+    /* These two go early in a job, before other tests leave freed memory that would hide growth. */
+    {"floods.far_ahead", sender_far_ahead, TEST_BY_NAME},
     {"floods.requests_far_ahead", requests_far_ahead, TEST_BY_NAME},
     {"floods.unexpected", unexpected_messages, 0},
     {"floods.many_to_one", many_to_one_fast, 0},

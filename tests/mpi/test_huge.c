@@ -11,6 +11,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#if MPI_VERSION > 4 || (MPI_VERSION == 4 && MPI_SUBVERSION >= 1)
+#    define MPI_Get_elements_x MPI_Get_elements_c
+#endif
+
 #if SIZE_MAX > UINT32_MAX
 
 #    define HEAD   (64 * KIB)
@@ -53,14 +57,16 @@ static void transfer_tiles(size_t gap)
         return;
     }
     unsigned char *tiles = map_tiles();
-    MPI_Datatype type;
-    MPI_Type_create_hvector(TILES, (int) (TILE - gap), TILE, MPI_BYTE, &type);
+    MPI_Datatype used, type;
+    MPI_Type_contiguous((int) (TILE - gap), MPI_BYTE, &used);
+    MPI_Type_create_resized(used, 0, TILE, &type);
+    MPI_Type_free(&used);
     MPI_Type_commit(&type);
 
     if (!sender) {
         MPI_Status status;
         MPI_Count length;
-        MPI_Recv(tiles + gap, 1, type, 0, 0, job.comm, &status);
+        MPI_Recv(tiles + gap, TILES, type, 0, 0, job.comm, &status);
         MPI_Get_elements_x(&status, MPI_BYTE, &length);
         EXPECT((size_t) length == TILES * (TILE - gap), "received %lld bytes", (long long) length);
         verdict_count(0, TILES * (TILE - gap));
@@ -79,7 +85,7 @@ static void transfer_tiles(size_t gap)
         }
     }
     if (sender) {
-        MPI_Send(tiles + gap, 1, type, job_layout.partner, 0, job.comm);
+        MPI_Send(tiles + gap, TILES, type, job_layout.partner, 0, job.comm);
     }
     MPI_Type_free(&type);
     munmap(tiles, TILES * TILE);

@@ -8,6 +8,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define BURST 24
 
@@ -88,12 +89,13 @@ static bool agree_to_go_on(bool willing)
 
 static int run_rounds(soak_t *soak)
 {
-    int round = 0, count = options.count > 0 ? options.count : scaled(200, 20);
+    int round = 0, left = options.count > 0 ? options.count : scaled(200, 20);
     double end = clock_seconds() + options.seconds;
     for (bool more = true; more; round++) {
         swap_messages(soak, round);
         put_and_get(soak, round);
-        more = agree_to_go_on(options.seconds > 0 ? clock_seconds() < end : round + 1 < count);
+        left -= NULL == options.until || 0 == access(options.until, F_OK);
+        more = agree_to_go_on(options.seconds > 0 ? clock_seconds() < end : left > 0);
         note_progress(soak);
         MPI_Win_sync(soak->window.win);
         payload_check(soak->window.base + put_offset(soak, round),

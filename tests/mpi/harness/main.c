@@ -32,6 +32,7 @@ static const char usage[]
       "  --shared DIR    a folder that every host can write (default: the current one)\n"
       "  --seconds N     how long connect.late_peer computes and soak.mixed runs\n"
       "  --count N       rounds of soak.mixed, when --seconds is not given\n"
+      "  --until FILE    soak.mixed starts to count its rounds once FILE exists\n"
       "  --seed N        chooses the random sizes (default 1)\n"
       "  --timeout N     seconds, beyond --seconds, after which a test fails (default 300)\n"
       "  --sessions N    run the tests in N MPI sessions in turn, without MPI_Init\n";
@@ -66,17 +67,12 @@ static void list_tests(void)
 static void parse_options(int argc, char **argv)
 {
     static const struct option known[] = {
-        {"list", no_argument, NULL, 'l'},
-        {"quick", no_argument, NULL, 'q'},
-        {"shared", required_argument, NULL, 'd'},
-        {"seconds", required_argument, NULL, 's'},
-        {"count", required_argument, NULL, 'c'},
-        {"seed", required_argument, NULL, 'r'},
-        {"timeout", required_argument, NULL, 't'},
-        {"sessions", required_argument, NULL, 'n'},
-        {"child", required_argument, NULL, 'k'},
-        {"help", no_argument, NULL, 'h'},
-        {NULL, 0, NULL, 0},
+        {"list", no_argument, NULL, 'l'},           {"quick", no_argument, NULL, 'q'},
+        {"shared", required_argument, NULL, 'd'},   {"seconds", required_argument, NULL, 's'},
+        {"count", required_argument, NULL, 'c'},    {"until", required_argument, NULL, 'u'},
+        {"seed", required_argument, NULL, 'r'},     {"timeout", required_argument, NULL, 't'},
+        {"sessions", required_argument, NULL, 'n'}, {"child", required_argument, NULL, 'k'},
+        {"help", no_argument, NULL, 'h'},           {NULL, 0, NULL, 0},
     };
     options.program = argv[0];
     int option;
@@ -93,6 +89,9 @@ static void parse_options(int argc, char **argv)
             break;
         case 'c':
             options.count = parse_number(optarg);
+            break;
+        case 'u':
+            options.until = optarg;
             break;
         case 'r':
             options.seed = parse_number(optarg);

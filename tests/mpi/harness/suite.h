@@ -17,7 +17,7 @@ enum {
     /* Calls job_finalize itself, without Open MPI's barrier; each rank gives its own verdict. */
     TEST_FINALIZES = 2,
     TEST_THREADS = 4,
-    /* Asserts that ib carried nothing, so the usual proof does not apply. */
+    /* Nothing in it needs ib to carry data, so the usual proof does not apply. */
     TEST_IDLE = 8,
     /* Needs a particular job or adapter, so its group's name does not select it. */
     TEST_BY_NAME = 16,
@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     const char *program;
     const char *shared_dir;
+    const char *until;
     bool quick;
     int seconds;
     int count;
