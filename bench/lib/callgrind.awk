@@ -1,5 +1,5 @@
 # Turns the callgrind dumps of bench/instructions, in order, into result lines and a profile.
-# A key of `cost` is an object and a function; CALLED is all that the BTL calls in other objects.
+# A key of `cost` is an object and a function, or names a sum over calls.
 
 function print_dump(    key, each, part, btl, stack, sorter) {
     if (measure == "baseline") {
@@ -16,6 +16,9 @@ function print_dump(    key, each, part, btl, stack, sorter) {
         if (key == CALLED) {
             # An idle call delivers nothing, so all that the BTL calls is its own doing.
             btl += measure == "idle" ? each : 0
+        } else if (key == EVENT_LOOP) {
+            # It runs by the clock, so its share would tell only how long the pauses are.
+            stack -= each
         } else if (part[1] != "instructions") {
             stack += each
             btl += part[1] ~ /^mca_btl_/ ? each : 0
@@ -41,7 +44,7 @@ function file_name(path) {
     return path
 }
 
-BEGIN { CALLED = "called by the BTL" }
+BEGIN { CALLED = "called by the BTL"; EVENT_LOOP = "event loop" }
 
 /^desc: Trigger: Client Request: / {
     measure = $5; size = $6; operations = $7; fruitless_calls = $8
@@ -58,6 +61,8 @@ BEGIN { CALLED = "called by the BTL" }
         cost[object, function_name] += $2
     } else if (object ~ /^mca_btl_/ && callee != "" && callee != object) {
         cost[CALLED] += $2
+    } else if (object ~ /^libopen-pal/ && callee ~ /^libevent/) {
+        cost[EVENT_LOOP] += $2
     }
     is_call = 0
     callee = ""

@@ -131,15 +131,14 @@ with_osu() {
     fi
 }
 
-# The event loop runs by the clock, which valgrind would distort; so it is switched off.
 with_callgrind() {
     local each cases=() dumps=$out/logs/$contender-$job.callgrind
     for each in instructions:1 requests:1 idle:2 peers:6 peers:60 idle:64; do
         ! among "${each%:*}" "$@" || cases+=("$each")
     done
-    launch $((${cases[-1]#*:} + 1)) $((20 * ${#cases[@]})) --mca mpi_event_tick_rate 0 \
-        --mca mpi_yield_when_idle 0 "$bench/lib/under-callgrind" "$dumps" \
-        "$build/bench/instructions" "$bed_pause_ms" "${cases[@]}" || return
+    launch $((${cases[-1]#*:} + 1)) $((20 * ${#cases[@]})) --mca mpi_yield_when_idle 0 \
+        "$bench/lib/under-callgrind" "$dumps" "$build/bench/instructions" "$bed_pause_ms" \
+        "${cases[@]}" || return
     printf '%s\0' "$dumps".* | sort -zV | xargs -0 awk -f "$bench/lib/callgrind.awk"
 }
 
