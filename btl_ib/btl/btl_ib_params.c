@@ -214,7 +214,11 @@ static void read_sizes(mca_btl_ib_text_t *complaint)
 bool mca_btl_ib_params_read(mca_btl_ib_text_t *complaint)
 {
     for (int i = 0; i < PARAM_COUNT; ++i) {
-        read_param(&params[i], NULL != texts[i] ? texts[i] : "", complaint);
+        const char *text = NULL != texts[i] ? texts[i] : "";
+        read_param(&params[i], text, complaint);
+        if (0 != strcmp(text, params[i].preset)) {
+            mca_btl_ib_explain("btl_ib_%s is set to \"%.200s\"", params[i].name, text);
+        }
     }
     if (mca_btl_ib_settings.include.count > 0 && mca_btl_ib_settings.exclude.count > 0) {
         complain_of(complaint, "if_include", "if_include");

@@ -43,45 +43,77 @@ void mca_btl_ib_check_list(const mca_btl_ib_survey_t *survey, mca_btl_ib_text_t 
     }
 }
 
-static void explain_choice(const mca_btl_ib_survey_t *survey, const mca_btl_ib_ranking_t *ranking)
+static const char *address_rule(const mca_btl_ib_surveyed_port_t *port)
+{
+    if (mca_btl_ib_routed_by_lid(&port->addresses[0].wire)) {
+        return BTL_IB_AUTO != mca_btl_ib_settings.pkey
+                   ? "as btl_ib_pkey says"
+                   : "one per partition, full memberships first";
+    }
+    if (BTL_IB_ROCE != port->fabric) {
+        return "one per subnet, IPv4 first";
+    }
+    return BTL_IB_AUTO != mca_btl_ib_settings.gid_index
+               ? "as btl_ib_gid_index says"
+               : "one per subnet: RoCE v2 before v1, and IPv4 before IPv6 before link-local";
+}
+
+static void append_addresses(mca_btl_ib_text_t *line, const mca_btl_ib_surveyed_port_t *port)
+{
+    for (int i = 0; i < port->address_count; ++i) {
+        const mca_btl_ib_local_address_t *address = &port->addresses[i];
+        mca_btl_ib_append(line, "; ");
+        mca_btl_ib_append_address(line, &address->wire);
+        if (BTL_IB_ROCE == port->fabric) {
+            mca_btl_ib_append(line, " at GID index %d", address->gid_index);
+        } else if (mca_btl_ib_routed_by_lid(&address->wire)) {
+            mca_btl_ib_append(line, " at pkey index %d", address->pkey_index);
+        }
+        mca_btl_ib_append(line, "%s",
+                          address->wire.flags & BTL_IB_ADDRESS_UNROUTED ? ", not routed" : "");
+    }
+    mca_btl_ib_append(line, " (%s)", address_rule(port));
+}
+
+/* `place` is the port's in the ranking, or past its end. */
+static void explain_port(const mca_btl_ib_surveyed_port_t *port, int place,
+                         const mca_btl_ib_ranking_t *ranking)
 {
     static const char *const distances[] = {"near", "same socket", "far"};
+    mca_btl_ib_text_t line = {0};
+    mca_btl_ib_append(&line, "%s (%s, %u Mbit/s, %s) ", port->name,
+                      mca_btl_ib_fabric_name(port->fabric), port->speed, distances[port->distance]);
+    if (place == ranking->count) {
+        mca_btl_ib_explain("%sis not needed: btl_ib_max_rails is %d, and others are faster, "
+                           "nearer or this rank's turn",
+                           line.text, mca_btl_ib_settings.max_rails);
+        return;
+    }
+    if (place < ranking->rail_count) {
+        mca_btl_ib_append(&line, "is choice %d", place + 1);
+    } else {
+        mca_btl_ib_append(&line, "is open because every rank of this host has it");
+    }
+    mca_btl_ib_append(&line, ", by %s %s", BTL_IB_METHOD_UD == port->method ? "ud" : "rdmacm",
+                      BTL_IB_AUTO == mca_btl_ib_settings.connect ? "as its fabric's default"
+                                                                 : "as btl_ib_connect says");
+    append_addresses(&line, port);
+    mca_btl_ib_explain("%s", line.text);
+}
+
+static void explain_choice(const mca_btl_ib_survey_t *survey, const mca_btl_ib_ranking_t *ranking)
+{
     for (int i = 0; i < survey->port_count; ++i) {
         const mca_btl_ib_surveyed_port_t *port = &survey->ports[i];
-        if ('\0' != port->passed_over[0]) {
-            mca_btl_ib_explain("%s was passed over: %s", port->name, port->passed_over);
-            continue;
-        }
         int place = 0;
         while (place < ranking->count && i != ranking->ports[place]) {
             ++place;
         }
-        mca_btl_ib_text_t line = {0};
-        mca_btl_ib_append(&line, "%s (%s, %u Mbit/s, %s) ", port->name,
-                          mca_btl_ib_fabric_name(port->fabric), port->speed,
-                          distances[port->distance]);
-        if (place == ranking->count) {
-            mca_btl_ib_explain("%sis not needed: btl_ib_max_rails is %d, and others are faster, "
-                               "nearer or this rank's turn",
-                               line.text, mca_btl_ib_settings.max_rails);
-            continue;
-        }
-        if (place < ranking->rail_count) {
-            mca_btl_ib_append(&line, "is choice %d", place + 1);
+        if ('\0' != port->passed_over[0]) {
+            mca_btl_ib_explain("%s was passed over: %s", port->name, port->passed_over);
         } else {
-            mca_btl_ib_append(&line, "is open because every rank of this host has it");
+            explain_port(port, place, ranking);
         }
-        mca_btl_ib_append(&line, ", by %s", BTL_IB_METHOD_UD == port->method ? "ud" : "rdmacm");
-        for (int k = 0; k < port->address_count; ++k) {
-            mca_btl_ib_append(&line, "; ");
-            mca_btl_ib_append_address(&line, &port->addresses[k].wire);
-            if (BTL_IB_ROCE == port->fabric) {
-                mca_btl_ib_append(&line, " at GID index %d", port->addresses[k].gid_index);
-            } else if (mca_btl_ib_routed_by_lid(&port->addresses[k].wire)) {
-                mca_btl_ib_append(&line, " at pkey index %d", port->addresses[k].pkey_index);
-            }
-        }
-        mca_btl_ib_explain("%s", line.text);
     }
 }
 

@@ -26,8 +26,9 @@ enum {
     BTL_IB_ADDRESS_ROCE_V1 = 1 << 0,
     BTL_IB_ADDRESS_NEEDS_GRH = 1 << 1,
     BTL_IB_ADDRESS_HAS_SRQ = 1 << 2,
-    BTL_IB_ADDRESS_SPARE = 1 << 3,   /* open only so that any two ranks can pair */
-    BTL_IB_ADDRESS_ATOMICS = 1 << 4, /* on the one adapter that does this host's atomics */
+    BTL_IB_ADDRESS_SPARE = 1 << 3,    /* open only so that any two ranks can pair */
+    BTL_IB_ADDRESS_ATOMICS = 1 << 4,  /* on the one adapter that does this host's atomics */
+    BTL_IB_ADDRESS_UNROUTED = 1 << 5, /* its interface has no route out of the subnet */
 };
 
 /* Goes on the wire. */

@@ -8,6 +8,7 @@
 typedef enum {
     OTHER_FABRIC,
     OTHER_NETWORK,
+    NO_ROUTE,
     OTHER_METHOD,
     OTHER_PARTITION,
     BOTH_LIMITED,
@@ -20,6 +21,8 @@ typedef enum {
 static const char *const reasons[] = {
     [OTHER_FABRIC] = "their ports are on different kinds of fabric",
     [OTHER_NETWORK] = "their ports share no subnet, address family or RoCE version",
+    [NO_ROUTE]
+    = "their ports are in different subnets, and one has no route out of its own; see ip route",
     [OTHER_METHOD] = "their ports use different connection methods; give both the same "
                      "btl_ib_connect",
     [OTHER_PARTITION] = "their ports share no partition; ask the subnet manager's administrator "
@@ -63,7 +66,10 @@ static affinity_t affinity_by_ip(const mca_btl_ib_address_t *a, const mca_btl_ib
         return OTHER_NETWORK;
     }
     if (!mca_btl_ib_same_prefix(a->gid, b->gid, MAX(a->prefix_bits, b->prefix_bits))) {
-        return grade < BTL_IB_LAST_RESORT ? ROUTED : OTHER_NETWORK;
+        if (grade >= BTL_IB_LAST_RESORT) {
+            return OTHER_NETWORK;
+        }
+        return (a->flags | b->flags) & BTL_IB_ADDRESS_UNROUTED ? NO_ROUTE : ROUTED;
     }
     /* These repeat from link to link, so an equal prefix proves little. */
     return BTL_IB_LAST_RESORT == grade || mca_btl_ib_is_link_local(a->gid) ? SAME_LINK

@@ -154,6 +154,7 @@ mca_btl_ib_survey_t *mca_btl_ib_survey_take(void)
     for (int i = 0; i < count && survey->port_count < BTL_IB_MAX_SURVEYED_PORTS; ++i) {
         survey_device(survey, i);
     }
+    mca_btl_ib_survey_routes(survey);
     return survey;
 }
 

@@ -56,6 +56,9 @@ bool mca_btl_ib_survey_list_port(mca_btl_ib_survey_t *survey,
 /* btl_ib_survey_addresses.c: fills in the port's addresses, or passes it over. */
 void mca_btl_ib_survey_addresses(mca_btl_ib_survey_t *survey, mca_btl_ib_surveyed_port_t *port);
 
+/* btl_ib_survey_routes.c: flags the addresses of all ports that are BTL_IB_ADDRESS_UNROUTED. */
+void mca_btl_ib_survey_routes(mca_btl_ib_survey_t *survey);
+
 /* btl_ib_locality.c */
 enum {
     BTL_IB_NEAR,

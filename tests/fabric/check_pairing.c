@@ -77,6 +77,9 @@ static void refusals(void)
     other = roce(0, "198.18.0.2/24");
     other.flags = BTL_IB_ADDRESS_ROCE_V1;
     CHECK(refuse_for("RoCE version", ipv4, other));
+    other = roce(0, "198.19.0.2/24");
+    other.flags = BTL_IB_ADDRESS_UNROUTED;
+    CHECK(refuse_for("no route", ipv4, other));
     CHECK(refuse_for("address family", ipv4, roce(0, "2001:db8::2/64")));
     CHECK(refuse_for("kinds of fabric", ipv4, limited));
     CHECK(refuse_for("no subnet", limited, infiniband(0, "fec0::2", 0xffff)));
