@@ -143,9 +143,11 @@ void mca_btl_ib_link_fail(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause, boo
 {
     pthread_mutex_lock(&connector->lock);
     if (NULL != link->lane) {
-        mca_btl_ib_link_drop(link, cause);
+        mca_btl_ib_peer_t *peer = link->peer;
+        int path = mca_btl_ib_path_of(link);
+        mca_btl_ib_link_drop(link, cause); /* may free it */
         if (blame_path) {
-            mca_btl_ib_abandon_path(link->peer, mca_btl_ib_path_of(link), cause);
+            mca_btl_ib_abandon_path(peer, path, cause);
         }
     }
     pthread_mutex_unlock(&connector->lock);

@@ -289,7 +289,7 @@ static mca_btl_ib_address_t describe_port(const mca_btl_ib_surveyed_port_t *port
         depth /= 2;
     }
     int mtu = MAX(port->attr.active_mtu, IBV_MTU_256);
-    while (BTL_IB_AUTO != settings->mtu && 128 << mtu > settings->mtu) {
+    while (BTL_IB_AUTO != settings->mtu && mtu > IBV_MTU_256 && 128 << mtu > settings->mtu) {
         --mtu;
     }
     /* Without receiver-not-ready retries, as on iWARP, only exact credits are safe. */
