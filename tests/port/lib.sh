@@ -1,5 +1,7 @@
 # shellcheck shell=bash
 # For cases that run in another Debian system; tests/port/root lists them.
+# shellcheck source=tests/mpi/suite.sh
+source "$TOP/tests/mpi/suite.sh"
 
 # build_for SYSTEM: prints the build folder.
 build_for() {
@@ -38,7 +40,7 @@ use_plain_mpirun() {
 }
 
 short_job() {
-    mpi_run "$@" "$BUILD/tests/mpi/mpi_suite" --quick p2p
+    suite_job -- --quick p2p.send_limits p2p.rdma_limits
     expect_report get_bytes -gt 1000000
 }
 
@@ -54,20 +56,6 @@ greet() {
 
 apt_get() {
     DEBIAN_FRONTEND=noninteractive apt-get -qq -o APT::Sandbox::User=root "$@"
-}
-
-# What one job can hold of the MPI suite. tests/mpi runs the rest.
-# shellcheck disable=SC2034 # for the cases
-suite_groups=(connect.at_once p2p datatypes collectives floods sleep rma atomics remap memory)
-
-# suite [MPI_RUN-OPTION...] -- [SUITE-ARGUMENT...]
-suite() {
-    local options=()
-    while [[ $1 != -- ]]; do
-        options+=("$1") && shift
-    done
-    mpi_run "${options[@]}" "$BUILD/tests/mpi/mpi_suite" --shared "$WORK" "${@:2}"
-    expect_no_output '^FAIL '
 }
 
 # on_rig SYSTEM FUNCTION: runs a function here, with guests that boot that system.
