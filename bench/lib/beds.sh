@@ -25,7 +25,7 @@ describe_bed() {
         ;;
     cluster)
         [[ $device == *:* ]] || device+=:1
-        mapfile -t hosts < <(awk '{ sub(/#.*/, "") } NF && !seen[$1]++ { print $1 }' "$hostfile")
+        mapfile -t hosts < <(awk '{ sub(/[#\r].*/, "") } NF && !seen[$1]++ { print $1 }' "$hostfile")
         [ ${#hosts[@]} -ge 2 ] || die "$hostfile names fewer than two hosts"
         bed_title="hosts ${hosts[0]} and ${hosts[1]}, $device"
         bed_measures+=(pinned startup) && bed_targets=("${bed_measures[@]}")

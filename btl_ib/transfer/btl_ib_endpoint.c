@@ -127,7 +127,7 @@ static bool tend(mca_btl_ib_endpoint_t *endpoint)
     }
     mca_btl_ib_flush(endpoint);
     /* With nothing outstanding there is room, so only the lack of a buffer can hold messages up. */
-    if (NULL != endpoint->waiting.head && NULL == endpoint->retained.head
+    if (NULL != endpoint->waiting.head && endpoint->acked == endpoint->next_seq
         && mca_btl_ib_has_room(endpoint)
         && stuck_for(endpoint, 1000ULL * mca_btl_ib_patience_seconds())) {
         mca_btl_ib_fatal_memory(endpoint);

@@ -34,25 +34,42 @@ typedef struct {
     mca_btl_ib_cause_t cause;
 } mca_btl_ib_loss_t;
 
+typedef struct {
+    struct ibv_send_wr wr;
+    struct ibv_sge sge;
+} mca_btl_ib_request_t;
+
+/* Where short records for a peer's ring are built, and stay until it acknowledges them. */
+typedef struct {
+    mca_btl_ib_request_t request; /* an inline write, filled in but for its place and length */
+    uint16_t lengths[BTL_IB_WINDOW];
+    _Alignas(8) char records[BTL_IB_WINDOW][BTL_IB_SHORT_SLOT];
+} mca_btl_ib_drafts_t;
+
 struct mca_btl_base_endpoint_t {
     /* Sending. In packet numbers, acked <= delivered <= next_seq. */
     bool clear; /* the link is open, and nothing waits or is being replayed */
     bool ring_checked;
     uint16_t ring_limit; /* longest packet for the peer's ring; 0 without one */
     uint32_t next_seq;
+    size_t draft_limit; /* likewise, for a draft */
     uint32_t delivered; /* by the adapter's word or the peer's */
     uint32_t acked;     /* by the peer's word; only these are let go */
-    uint16_t queue_room, unsignalled, signal_every, max_inline;
+    uint32_t queue_room, ring_slot_size;
+    uint16_t unsignalled, signal_every, max_inline;
     mca_btl_ib_credits_t credits;
     uint32_t ring_rkey;
     uint64_t ring_address;
     struct ibv_qp *qp; /* NULL unless the link is open */
     mca_btl_ib_pipe_t *pipe;
-    mca_btl_ib_frag_queue_t retained, waiting;
+    mca_btl_ib_drafts_t *drafts;
+    mca_btl_ib_frag_queue_t retained; /* the unacknowledged packets that are not drafts */
+    mca_btl_ib_frag_queue_t waiting;
 
     /* Receiving. */
     uint32_t expected, ack_told;
-    char *ring; /* NULL unless we poll one for this peer */
+    char *ring; /* where its first slot ends; NULL unless we poll one for this peer */
+    uint32_t own_slot_size;
     mca_btl_ib_pipe_t *ring_pipe;
     bool own_ring_checked, ack_urged, in_chores, ring_recalled;
     uint32_t heat, heat_epoch, ring_mark;
@@ -172,6 +189,15 @@ void mca_btl_ib_append_peer(mca_btl_ib_text_t *text, const mca_btl_ib_peer_t *pe
 
 /* btl_ib_send.c */
 void mca_btl_ib_send_control(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_control_t *control);
+/* mca_btl_ib_sendi for all that cannot be a draft. Takes the lock itself. */
+int mca_btl_ib_sendi_in_frag(mca_btl_ib_endpoint_t *endpoint, opal_convertor_t *convertor,
+                             const void *header, size_t header_size, size_t payload_size,
+                             uint32_t flags, mca_btl_base_tag_t tag,
+                             mca_btl_base_descriptor_t **descriptor);
+
+/* btl_ib_draft.c */
+/* Moves the unacknowledged drafts into retained frags, for replay. False if it cannot pin them. */
+bool mca_btl_ib_retain_drafts(mca_btl_ib_endpoint_t *endpoint);
 
 /* btl_ib_backlog.c */
 /* Posts what can be posted: replays, waiting messages, an acknowledgement that is due. */
@@ -190,15 +216,15 @@ void mca_btl_ib_on_receive(mca_btl_ib_pipe_t *pipe, uint64_t wr_id, uint32_t len
 void mca_btl_ib_recycle_shared(mca_btl_ib_receives_t *receives, uint64_t wr_id);
 bool mca_btl_ib_receive_from_ring(mca_btl_ib_endpoint_t *endpoint);
 
-static inline char *mca_btl_ib_ring_slot(const mca_btl_ib_endpoint_t *endpoint, uint32_t seq)
+static inline char *mca_btl_ib_ring_slot_end(const mca_btl_ib_endpoint_t *endpoint, uint32_t seq)
 {
-    return endpoint->ring + (size_t) (seq % BTL_IB_WINDOW * BTL_IB_SLOT_SIZE);
+    return endpoint->ring + (size_t) (seq % BTL_IB_WINDOW * endpoint->own_slot_size);
 }
 
 static inline _Atomic uint32_t *mca_btl_ib_ring_seq(const mca_btl_ib_endpoint_t *endpoint,
                                                     uint32_t seq)
 {
-    return (void *) (mca_btl_ib_ring_slot(endpoint, seq) + BTL_IB_SLOT_SIZE - sizeof(uint32_t));
+    return (void *) (mca_btl_ib_ring_slot_end(endpoint, seq) - sizeof(uint32_t));
 }
 
 static inline bool mca_btl_ib_ring_has_packet(const mca_btl_ib_endpoint_t *endpoint)

@@ -26,6 +26,7 @@ static int prepare_frag(opal_free_list_item_t *item, void *pool)
 
 static void open_pool(mca_btl_ib_pool_t *pool, size_t size, unsigned budget)
 {
+    size = mca_btl_ib_ring_record_size(size, true);
     pool->in_use = 0;
     pool->budget = budget;
     OBJ_CONSTRUCT(&pool->list, opal_free_list_t);

@@ -5,9 +5,10 @@
 #include "btl_ib/fabric/btl_ib_memory.h"
 #include "btl_ib/transfer/btl_ib_packet.h"
 
+/* Holds all that ob1 sends inline. Every frag has further room for the end of a ring record. */
 enum {
-    BTL_IB_SMALL_FRAG = 384
-}; /* holds any ring record, and all that ob1 sends inline */
+    BTL_IB_SMALL_FRAG = 368
+};
 
 typedef struct {
     opal_free_list_t list;
@@ -22,8 +23,8 @@ typedef struct mca_btl_ib_frag {
     struct mca_btl_ib_frag *next_done;
     mca_btl_ib_pool_t *pool;
     struct mca_btl_base_endpoint_t *endpoint;
-    uint32_t length; /* of the packet */
-    uint8_t holders; /* ob1 until its callback, and retention until the ack */
+    uint32_t length, seq; /* of the packet */
+    uint8_t holders;      /* ob1 until its callback, and retention until the ack */
 } mca_btl_ib_frag_t;
 
 typedef struct {

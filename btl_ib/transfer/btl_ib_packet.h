@@ -49,8 +49,8 @@ typedef struct {
     uint8_t kind;
     uint8_t checked; /* ring offer: records need a checksum */
     uint8_t unused[2];
-    uint32_t id; /* of the ring's link, or of the atomic */
-    uint64_t address;
+    uint32_t id;      /* of the ring's link, or of the atomic */
+    uint64_t address; /* where the ring's first slot ends, or of the atomic */
     uint64_t operand, compare;
     uint32_t rkeys[4];
 } mca_btl_ib_control_t;
@@ -61,8 +61,10 @@ typedef struct {
     uint32_t length, seq;
 } mca_btl_ib_stamp_t;
 
+/* Past a few lines, a checksum costs more than the completion that a ring saves. */
 enum {
-    BTL_IB_SLOT_SIZE = 256
+    BTL_IB_SHORT_SLOT = 256,
+    BTL_IB_LONG_SLOT = 4096 + 128,
 };
 
 _Static_assert(8 == sizeof(mca_btl_ib_header_t) && 8 == sizeof(mca_btl_ib_part_t)
@@ -121,6 +123,11 @@ static inline uint64_t mca_btl_ib_checksum(const char *packet, mca_btl_ib_stamp_
     return sum;
 }
 
+static inline size_t mca_btl_ib_ring_slot_size(bool checked)
+{
+    return checked ? BTL_IB_SHORT_SLOT : BTL_IB_LONG_SLOT;
+}
+
 static inline size_t mca_btl_ib_ring_record_size(size_t length, bool checked)
 {
     return mca_btl_ib_padded(length) + (checked ? sizeof(uint64_t) : 0)
@@ -142,27 +149,37 @@ static inline size_t mca_btl_ib_ring_record_seal(char *packet, mca_btl_ib_stamp_
     return at + sizeof(stamp) - packet;
 }
 
-/* Copies out of a slot whose stamp shows `seq`. Returns the packet's length, or 0 unless the copy
- * is a whole record: the adapter may still be writing. */
-static inline size_t mca_btl_ib_ring_record_open(const char *slot, uint32_t seq, bool checked,
-                                                 char copy[BTL_IB_SLOT_SIZE])
-{
+/* A record taken out of its slot. It ends where this ends. */
+typedef struct {
+    _Alignas(8) char bytes[BTL_IB_LONG_SLOT - sizeof(mca_btl_ib_stamp_t)];
     mca_btl_ib_stamp_t stamp;
-    memcpy(&stamp, slot + BTL_IB_SLOT_SIZE - sizeof(stamp), sizeof(stamp));
-    stamp.seq = seq;
-    size_t longest = BTL_IB_SLOT_SIZE - mca_btl_ib_ring_record_size(0, checked);
-    if (stamp.length < sizeof(mca_btl_ib_header_t) || stamp.length > longest) {
-        return 0;
+} mca_btl_ib_record_copy_t;
+
+/* Copies out of a slot whose stamp has shown the awaited number. Returns the packet, or NULL unless
+ * the copy is a whole record: the adapter may still be writing. */
+static inline __attribute__((always_inline)) char *
+mca_btl_ib_ring_record_open(const char *slot_end, bool checked, mca_btl_ib_record_copy_t *copy)
+{
+    enum {
+        LINE = 64 /* holds a record of up to 34 bytes of payload */
+    };
+    char *end = (char *) (copy + 1);
+    memcpy(end - LINE, slot_end - LINE, LINE);
+    uint32_t length = copy->stamp.length;
+    size_t trailer = mca_btl_ib_ring_record_size(0, checked);
+    size_t size = mca_btl_ib_padded(length) + trailer;
+    if (length < sizeof(mca_btl_ib_header_t)) {
+        return NULL;
     }
-    size_t padded = mca_btl_ib_padded(stamp.length);
-    const char *record = slot + longest - padded;
-    for (size_t at = 0; at <= padded; at += 8) {
-        memcpy(copy + at, record + at, 8);
-        __asm__("" ::: "memory"); /* or the compiler makes a slow string move of this loop */
+    if (length > LINE - trailer) {
+        if (length > mca_btl_ib_ring_slot_size(checked) - trailer) {
+            return NULL;
+        }
+        memcpy(end - size, slot_end - size, size - LINE);
     }
     uint64_t sum;
-    memcpy(&sum, copy + padded, sizeof(sum));
-    return !checked || sum == mca_btl_ib_checksum(copy, stamp) ? stamp.length : 0;
+    memcpy(&sum, end - sizeof(copy->stamp) - sizeof(sum), sizeof(sum));
+    return !checked || sum == mca_btl_ib_checksum(end - size, copy->stamp) ? end - size : NULL;
 }
 
 #endif

@@ -10,10 +10,16 @@ enum {
     BTL_IB_IN_FLIGHT = 16
 };
 
-typedef struct {
-    struct ibv_send_wr wr;
-    struct ibv_sge sge;
-} mca_btl_ib_request_t;
+/* Headers and short payloads, without the call. */
+BTL_IB_INLINE void mca_btl_ib_copy(char *to, const char *from, size_t size)
+{
+    if (OPAL_LIKELY(size - 8 <= 8)) {
+        memcpy(to, from, 8);
+        memcpy(to + size - 8, from + size - 8, 8);
+    } else {
+        memcpy(to, from, size);
+    }
+}
 
 BTL_IB_INLINE bool mca_btl_ib_has_room(const mca_btl_ib_endpoint_t *endpoint)
 {
@@ -64,16 +70,30 @@ BTL_IB_INLINE void mca_btl_ib_take_place(mca_btl_ib_endpoint_t *endpoint,
     }
 }
 
+BTL_IB_INLINE void mca_btl_ib_describe_source(const mca_btl_ib_endpoint_t *endpoint,
+                                              const mca_btl_ib_frag_t *frag, uint32_t size,
+                                              mca_btl_ib_request_t *request)
+{
+    request->wr.send_flags = size <= endpoint->max_inline ? IBV_SEND_INLINE : 0;
+    request->sge.addr = (uintptr_t) mca_btl_ib_frag_header(frag);
+    request->sge.length = size;
+    request->sge.lkey = mca_btl_ib_frag_registration(frag)->lkeys[endpoint->pipe->device->index];
+}
+
 BTL_IB_INLINE void mca_btl_ib_describe_send(mca_btl_ib_endpoint_t *endpoint,
                                             const mca_btl_ib_frag_t *frag,
                                             mca_btl_ib_request_t *request)
 {
     ++endpoint->credits.spent;
     request->wr.opcode = IBV_WR_SEND;
-    request->wr.send_flags = frag->length <= endpoint->max_inline ? IBV_SEND_INLINE : 0;
-    request->sge.addr = (uintptr_t) mca_btl_ib_frag_header(frag);
-    request->sge.length = frag->length;
-    request->sge.lkey = mca_btl_ib_frag_registration(frag)->lkeys[endpoint->pipe->device->index];
+    mca_btl_ib_describe_source(endpoint, frag, frag->length, request);
+}
+
+BTL_IB_INLINE uint64_t mca_btl_ib_ring_place(const mca_btl_ib_endpoint_t *endpoint, uint32_t seq,
+                                             size_t size)
+{
+    return endpoint->ring_address + (uint64_t) (seq % BTL_IB_WINDOW * endpoint->ring_slot_size)
+           - size;
 }
 
 BTL_IB_INLINE void mca_btl_ib_describe_ring_write(const mca_btl_ib_endpoint_t *endpoint,
@@ -84,11 +104,9 @@ BTL_IB_INLINE void mca_btl_ib_describe_ring_write(const mca_btl_ib_endpoint_t *e
     size_t size = mca_btl_ib_ring_record_seal(packet, (mca_btl_ib_stamp_t){frag->length, seq},
                                               endpoint->ring_checked);
     request->wr.opcode = IBV_WR_RDMA_WRITE;
-    request->wr.send_flags = IBV_SEND_INLINE;
-    request->wr.wr.rdma.remote_addr
-        = endpoint->ring_address + ((seq % BTL_IB_WINDOW + 1) * BTL_IB_SLOT_SIZE - size);
+    request->wr.wr.rdma.remote_addr = mca_btl_ib_ring_place(endpoint, seq, size);
     request->wr.wr.rdma.rkey = endpoint->ring_rkey;
-    request->sge = (struct ibv_sge){(uintptr_t) packet, size, 0};
+    mca_btl_ib_describe_source(endpoint, frag, size, request);
 }
 
 /* Numbers and retains a pinned frag whose length, tag and flags are set. Needs room. */
@@ -96,7 +114,7 @@ BTL_IB_INLINE void mca_btl_ib_commit(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib
                                      mca_btl_ib_request_t *request)
 {
     mca_btl_ib_header_t *header = mca_btl_ib_frag_header(frag);
-    uint32_t seq = endpoint->next_seq++;
+    uint32_t seq = frag->seq = endpoint->next_seq++;
     header->seq = (uint16_t) seq;
     if (OPAL_UNLIKELY(frag->pool->in_use > frag->pool->budget)) {
         header->flags |= BTL_IB_ACK_NOW;
@@ -125,7 +143,8 @@ BTL_IB_INLINE void mca_btl_ib_post(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_r
 
 BTL_IB_INLINE void mca_btl_ib_release_through(mca_btl_ib_endpoint_t *endpoint, uint32_t acked)
 {
-    for (uint32_t count = acked - endpoint->acked; count > 0; --count) {
+    while (NULL != endpoint->retained.head
+           && (int32_t) (endpoint->retained.head->seq - acked) < 0) {
         mca_btl_ib_frag_release(mca_btl_ib_frag_pop(&endpoint->retained));
     }
     endpoint->acked = acked;

@@ -6,7 +6,8 @@
 
 enum {
     POLL_BATCH = 16,
-    POLLS_PER_CHORE = 256,
+    POLLS_PER_QUEUE = 8,
+    POLLS_PER_CHORE = 32 * POLLS_PER_QUEUE,
     DRAIN_MS = 2000,
 };
 
@@ -68,7 +69,7 @@ __attribute__((noinline)) static int handle_completions(void)
     return events;
 }
 
-BTL_IB_INLINE int poll_queues(void)
+__attribute__((noinline)) static int poll_queues(void)
 {
     if (OPAL_UNLIKELY(polled.next < polled.count)) {
         return handle_completions();
@@ -102,7 +103,7 @@ BTL_IB_INLINE int poll_rings(void)
     int events = 0;
     for (int i = 0; i < transfer->ring_count; ++i) {
         mca_btl_ib_endpoint_t *endpoint = transfer->ringed[i];
-        if (mca_btl_ib_ring_has_packet(endpoint)) {
+        if (OPAL_UNLIKELY(mca_btl_ib_ring_has_packet(endpoint))) {
             events += mca_btl_ib_receive_from_ring(endpoint);
         }
     }
@@ -124,18 +125,32 @@ BTL_IB_COLD static void keep_house(void)
     mca_btl_ib_memory_trim();
 }
 
-BTL_IB_INLINE int progress(void)
+__attribute__((noinline)) static int progress(void)
 {
     /* News first: a link that has been replaced must not pass for current. */
     if (OPAL_UNLIKELY(atomic_load_explicit(&mca_btl_ib_has_news, memory_order_relaxed))) {
         mca_btl_ib_take_news();
     }
     int events = poll_rings();
-    events += poll_queues();
-    if (OPAL_UNLIKELY(0 == ++transfer->polls % POLLS_PER_CHORE)) {
-        keep_house();
+    unsigned polls = ++transfer->polls;
+    /* Whoever waited for that message should not wait for the queues too; nor may they starve. */
+    if (0 == events || 0 == polls % POLLS_PER_QUEUE) {
+        events += poll_queues();
+        if (OPAL_UNLIKELY(0 == polls % POLLS_PER_CHORE)) {
+            keep_house();
+        }
     }
     return transfer->follow_up ? events + follow_up() : events;
+}
+
+__attribute__((noinline)) static int progress_under_lock(void)
+{
+    if (OPAL_THREAD_TRYLOCK(&transfer->lock)) {
+        return 0;
+    }
+    int events = progress();
+    BTL_IB_UNLOCK();
+    return events;
 }
 
 int mca_btl_ib_progress(void)
@@ -144,12 +159,7 @@ int mca_btl_ib_progress(void)
         && !atomic_load_explicit(&mca_btl_ib_has_news, memory_order_relaxed)) {
         return 0;
     }
-    if (OPAL_THREAD_TRYLOCK(&transfer->lock)) {
-        return 0;
-    }
-    int events = progress();
-    BTL_IB_UNLOCK();
-    return events;
+    return OPAL_UNLIKELY(opal_using_threads()) ? progress_under_lock() : progress();
 }
 
 void mca_btl_ib_transfer_open(mca_btl_ib_upper_t upper)
@@ -212,6 +222,7 @@ void mca_btl_ib_transfer_close(void)
         mca_btl_ib_endpoint_t *endpoint = transfer->endpoints;
         transfer->endpoints = endpoint->next;
         mca_btl_ib_one_sided_free(endpoint->one_sided);
+        free(endpoint->drafts);
         free(endpoint);
     }
     mca_btl_ib_rdma_close();

@@ -30,6 +30,8 @@ BTL_IB_INLINE void deliver(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_traffic_t
         on_control(endpoint, message, length);
     } else if (OPAL_UNLIKELY(NULL == mca_btl_base_active_message_trigger[tag].cbfunc)) {
         mca_btl_ib_fatal_packet(endpoint, "a tag that nothing receives");
+    } else if (OPAL_LIKELY(!opal_using_threads())) {
+        mca_btl_ib_dispatch(transfer->upper.module, endpoint, tag, message, length);
     } else {
         BTL_IB_UNLOCK();
         mca_btl_ib_dispatch(transfer->upper.module, endpoint, tag, message, length);
@@ -68,9 +70,9 @@ BTL_IB_INLINE void hear_ack(mca_btl_ib_endpoint_t *endpoint, uint16_t ack)
     }
 }
 
-BTL_IB_INLINE void hear(mca_btl_ib_pipe_t *pipe, const mca_btl_ib_header_t *header)
+BTL_IB_INLINE void hear(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_pipe_t *pipe,
+                        const mca_btl_ib_header_t *header)
 {
-    mca_btl_ib_endpoint_t *endpoint = pipe->endpoint;
     hear_ack(endpoint, header->ack);
     if (0 != endpoint->credits.depth && pipe == endpoint->pipe
         && !mca_btl_ib_credits_hear(&endpoint->credits, header->reposted)) {
@@ -81,17 +83,16 @@ BTL_IB_INLINE void hear(mca_btl_ib_pipe_t *pipe, const mca_btl_ib_header_t *head
     }
 }
 
-BTL_IB_INLINE void deliver_packet(mca_btl_ib_pipe_t *pipe, mca_btl_ib_header_t *header,
-                                  size_t length)
+BTL_IB_INLINE void deliver_packet(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_traffic_t *traffic,
+                                  mca_btl_ib_header_t *header, size_t length)
 {
-    mca_btl_ib_endpoint_t *endpoint = pipe->endpoint;
     char *body = (char *) (header + 1);
     ++endpoint->expected;
     mca_btl_ib_add_chore(endpoint);
     if (OPAL_UNLIKELY(header->flags & BTL_IB_PACKED)) {
-        deliver_parts(endpoint, &pipe->port->traffic, body, (char *) header + length);
+        deliver_parts(endpoint, traffic, body, (char *) header + length);
     } else {
-        deliver(endpoint, &pipe->port->traffic, header->tag, body, length - sizeof(*header));
+        deliver(endpoint, traffic, header->tag, body, length - sizeof(*header));
     }
 }
 
@@ -106,21 +107,18 @@ BTL_IB_INLINE void respond(mca_btl_ib_endpoint_t *endpoint)
 bool mca_btl_ib_receive_from_ring(mca_btl_ib_endpoint_t *endpoint)
 {
     /* A copy, since a reply from the callback lets the peer write this slot again. */
-    union {
-        mca_btl_ib_header_t header;
-        _Alignas(8) char bytes[BTL_IB_SLOT_SIZE];
-    } packet;
-    uint32_t seq = endpoint->expected;
-    size_t length = mca_btl_ib_ring_record_open(mca_btl_ib_ring_slot(endpoint, seq), seq,
-                                                endpoint->own_ring_checked, packet.bytes);
-    if (OPAL_UNLIKELY(0 == length)) {
+    mca_btl_ib_record_copy_t copy;
+    void *packet = mca_btl_ib_ring_record_open(
+        mca_btl_ib_ring_slot_end(endpoint, endpoint->expected), endpoint->own_ring_checked, &copy);
+    if (OPAL_UNLIKELY(NULL == packet)) {
         if (!endpoint->own_ring_checked) {
             mca_btl_ib_fatal_packet(endpoint, "a ring record of impossible length");
         }
         return false;
     }
-    hear(endpoint->ring_pipe, &packet.header);
-    deliver_packet(endpoint->ring_pipe, &packet.header, length);
+    const mca_btl_ib_pipe_t *pipe = endpoint->ring_pipe;
+    hear(endpoint, pipe, packet);
+    deliver_packet(endpoint, &pipe->port->traffic, packet, copy.stamp.length);
     respond(endpoint);
     return true;
 }
@@ -168,7 +166,7 @@ static void recycle_own(mca_btl_ib_pipe_t *pipe, uint64_t wr_id, const char *buf
 BTL_IB_INLINE void on_packet(mca_btl_ib_pipe_t *pipe, mca_btl_ib_header_t *header, size_t length)
 {
     mca_btl_ib_endpoint_t *endpoint = pipe->endpoint;
-    hear(pipe, header);
+    hear(endpoint, pipe, header);
     if (OPAL_UNLIKELY(header->flags & BTL_IB_BARE)) {
         return;
     }
@@ -188,9 +186,9 @@ BTL_IB_INLINE void on_packet(mca_btl_ib_pipe_t *pipe, mca_btl_ib_header_t *heade
                               memory_order_relaxed);
     }
     ++pipe->readers;
-    deliver_packet(pipe, header, length);
+    deliver_packet(endpoint, &pipe->port->traffic, header, length);
     --pipe->readers;
-    if (NULL == endpoint->ring && length < BTL_IB_SLOT_SIZE) {
+    if (NULL == endpoint->ring && length < BTL_IB_LONG_SLOT) {
         mca_btl_ib_ring_consider(endpoint);
     }
 }

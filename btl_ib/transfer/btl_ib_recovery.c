@@ -39,6 +39,10 @@ void mca_btl_ib_messages_open(mca_btl_ib_endpoint_t *endpoint)
     if (pipe->opened || pipe->failed) {
         return;
     }
+    if (!mca_btl_ib_retain_drafts(endpoint)) {
+        mca_btl_ib_pipe_fail(pipe, "ibv_reg_mr", ENOMEM);
+        return;
+    }
     pipe->opened = true;
     endpoint->qp = pipe->link->qp.verbs;
     endpoint->stuck_since = 0;
@@ -80,7 +84,7 @@ void mca_btl_ib_messages_lose(mca_btl_ib_pipe_t *pipe, const mca_btl_ib_news_t *
     endpoint->pipe = NULL;
     endpoint->qp = NULL;
     endpoint->clear = false;
-    endpoint->ring_limit = 0;
+    endpoint->ring_limit = endpoint->draft_limit = 0;
     if (news->peer_gone) {
         return;
     }

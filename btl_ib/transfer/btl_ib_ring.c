@@ -6,7 +6,6 @@
 #include <sys/param.h>
 
 enum {
-    RING_SIZE = BTL_IB_WINDOW * BTL_IB_SLOT_SIZE,
     PACKETS_TO_EARN = 16,
     EPOCH_PACKETS = 4096, /* from peers without a ring, between reviews of those with one */
     LEAST_INLINE = 48,
@@ -24,25 +23,28 @@ static uint32_t link_id(const mca_btl_ib_link_t *link, bool ours)
 static void offer(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_pipe_t *pipe = endpoint->pipe;
+    bool checked = !mca_btl_ib_qp_places_in_order(&pipe->link->qp);
+    size_t slot_size = mca_btl_ib_ring_slot_size(checked);
     mca_btl_ib_cause_t ignored; /* sends still work */
-    pipe->ring = mca_btl_ib_pin_new(pipe->port->device, RING_SIZE,
+    pipe->ring = mca_btl_ib_pin_new(pipe->port->device, BTL_IB_WINDOW * slot_size,
                                     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, &ignored);
     if (NULL == pipe->ring) {
         return;
     }
-    endpoint->ring = pipe->ring->addr;
+    endpoint->ring = (char *) pipe->ring->addr + slot_size;
+    endpoint->own_slot_size = slot_size;
     endpoint->ring_pipe = pipe;
     endpoint->ring_recalled = false;
     endpoint->ring_mark = endpoint->expected - EPOCH_PACKETS; /* safe from the next review */
-    endpoint->own_ring_checked = !mca_btl_ib_qp_places_in_order(&pipe->link->qp);
+    endpoint->own_ring_checked = checked;
     for (uint32_t slot = 0; slot < BTL_IB_WINDOW; ++slot) {
         *mca_btl_ib_ring_seq(endpoint, slot) = endpoint->expected - 1;
     }
     transfer->ringed[transfer->ring_count++] = endpoint;
     mca_btl_ib_explain("polling a ring for rank %u, %s", endpoint->peer->name.vpid,
-                       endpoint->own_ring_checked ? "with checksums" : "filled in order");
+                       checked ? "with checksums" : "filled in order");
     mca_btl_ib_send_control(endpoint, &(mca_btl_ib_control_t){.kind = BTL_IB_RING_OFFER,
-                                                              .checked = endpoint->own_ring_checked,
+                                                              .checked = checked,
                                                               .id = link_id(pipe->link, true),
                                                               .address = (uintptr_t) endpoint->ring,
                                                               .rkeys = {pipe->ring->rkey}});
@@ -79,7 +81,8 @@ void mca_btl_ib_ring_consider(mca_btl_ib_endpoint_t *endpoint)
         return;
     }
     if (transfer->ring_count < mca_btl_ib_settings.max_rings) {
-        if (0 == endpoint->heat % PACKETS_TO_EARN && mca_btl_ib_may_pin(RING_SIZE)) {
+        if (0 == endpoint->heat % PACKETS_TO_EARN
+            && mca_btl_ib_may_pin((uint64_t) BTL_IB_WINDOW * BTL_IB_LONG_SLOT)) {
             offer(endpoint);
         }
     } else if (0 == ringless_packets % EPOCH_PACKETS) {
@@ -98,6 +101,29 @@ void mca_btl_ib_ring_stop_polling(mca_btl_ib_endpoint_t *endpoint)
     endpoint->ring_pipe = NULL;
 }
 
+static void take_offer(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_control_t *offer)
+{
+    int trailer = (int) mca_btl_ib_ring_record_size(0, offer->checked);
+    endpoint->ring_checked = offer->checked;
+    endpoint->ring_slot_size = mca_btl_ib_ring_slot_size(offer->checked);
+    endpoint->ring_limit = endpoint->ring_slot_size - trailer;
+    endpoint->ring_address = offer->address;
+    endpoint->ring_rkey = offer->rkeys[0];
+    if (NULL == endpoint->drafts
+        && NULL == (endpoint->drafts = malloc(sizeof(*endpoint->drafts)))) {
+        return; /* frags still work */
+    }
+    /* Drafts are not pinned, so they go inline. */
+    endpoint->draft_limit = MAX(MIN(endpoint->max_inline, BTL_IB_SHORT_SLOT) / 8 * 8 - trailer, 0);
+    mca_btl_ib_request_t *request = &endpoint->drafts->request;
+    *request = (mca_btl_ib_request_t){.wr = {.wr_id = BTL_IB_WORK_SEND,
+                                             .sg_list = &request->sge,
+                                             .num_sge = 1,
+                                             .opcode = IBV_WR_RDMA_WRITE,
+                                             .send_flags = IBV_SEND_INLINE,
+                                             .wr.rdma.rkey = endpoint->ring_rkey}};
+}
+
 void mca_btl_ib_ring_on_control(mca_btl_ib_endpoint_t *endpoint,
                                 const mca_btl_ib_control_t *control)
 {
@@ -107,15 +133,9 @@ void mca_btl_ib_ring_on_control(mca_btl_ib_endpoint_t *endpoint,
         return;
     }
     if (BTL_IB_RING_OFFER == control->kind) {
-        /* Inline only: the record is then the adapter's, whatever becomes of the frag. */
-        int room = MIN(endpoint->max_inline, BTL_IB_SLOT_SIZE) / 8 * 8
-                   - (int) mca_btl_ib_ring_record_size(0, control->checked);
-        endpoint->ring_limit = MAX(room, 0);
-        endpoint->ring_checked = control->checked;
-        endpoint->ring_address = control->address;
-        endpoint->ring_rkey = control->rkeys[0];
+        take_offer(endpoint, control);
     } else if (BTL_IB_RING_RECALL == control->kind) {
-        endpoint->ring_limit = 0;
+        endpoint->ring_limit = endpoint->draft_limit = 0;
         mca_btl_ib_send_control(
             endpoint, &(mca_btl_ib_control_t){.kind = BTL_IB_RING_RETURN, .id = control->id});
     } else if (pipe == endpoint->ring_pipe) {

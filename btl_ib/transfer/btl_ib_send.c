@@ -150,17 +150,6 @@ void mca_btl_ib_send_control(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_c
     (void) submit(endpoint, frag, BTL_IB_TAG_CONTROL);
 }
 
-/* Headers and short payloads, without the call. */
-BTL_IB_INLINE void copy(char *to, const char *from, size_t size)
-{
-    if (size - 8 <= 8) {
-        memcpy(to, from, 8);
-        memcpy(to + size - 8, from + size - 8, 8);
-    } else {
-        memcpy(to, from, size);
-    }
-}
-
 BTL_IB_INLINE void copy_payload(opal_convertor_t *convertor, char *to, size_t size)
 {
     if (OPAL_UNLIKELY(opal_convertor_need_buffers(convertor))) {
@@ -169,15 +158,14 @@ BTL_IB_INLINE void copy_payload(opal_convertor_t *convertor, char *to, size_t si
     }
     void *from;
     opal_convertor_get_current_pointer(convertor, &from);
-    copy(to, from, size);
+    mca_btl_ib_copy(to, from, size);
 }
 
-int mca_btl_ib_sendi(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint,
-                     opal_convertor_t *convertor, void *header, size_t header_size,
-                     size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
-                     mca_btl_base_descriptor_t **descriptor)
+int mca_btl_ib_sendi_in_frag(mca_btl_ib_endpoint_t *endpoint, opal_convertor_t *convertor,
+                             const void *header, size_t header_size, size_t payload_size,
+                             uint32_t flags, mca_btl_base_tag_t tag,
+                             mca_btl_base_descriptor_t **descriptor)
 {
-    (void) module, (void) order;
     size_t size = header_size + payload_size;
     mca_btl_ib_frag_t *frag;
     BTL_IB_LOCK();
@@ -197,7 +185,7 @@ int mca_btl_ib_sendi(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpo
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
     char *message = frag->segment.seg_addr.pval;
-    copy(message, header, header_size);
+    mca_btl_ib_copy(message, header, header_size);
     if (payload_size > 0) {
         copy_payload(convertor, message + header_size, payload_size);
     }

@@ -106,7 +106,7 @@ void mca_btl_ib_unpin_and_free(struct ibv_mr *mr)
 
 static void read_message(const mca_btl_base_segment_t *segment)
 {
-    static char copy[1024];
+    static char copy[BTL_IB_LONG_SLOT];
     REQUIRE(segment->seg_len <= sizeof(copy) && 0 == (uintptr_t) segment->seg_addr.pval % 8);
     memcpy(copy, segment->seg_addr.pval, segment->seg_len);
     __asm__("" ::"r"(copy) : "memory"); /* keeps the copy, which is what ASan checks */
@@ -165,8 +165,8 @@ static void set_up(input_t *input)
     };
     for (int count = take_byte(input) % (BTL_IB_WINDOW + 1); count > 0; --count) {
         frags[count - 1].holders = 2; /* so that it needs no pool to return to */
+        frags[count - 1].seq = peer_endpoint.next_seq++;
         mca_btl_ib_frag_push(&peer_endpoint.retained, &frags[count - 1]);
-        ++peer_endpoint.next_seq;
         peer_endpoint.credits.spent += mca_btl_ib_credits_allow_message(&peer_endpoint.credits);
     }
 }
@@ -199,9 +199,9 @@ static size_t take_packet(input_t *input, uint8_t choice, size_t longest)
 static size_t write_to_ring(input_t *input, uint8_t choice)
 {
     bool checked = peer_endpoint.own_ring_checked;
-    size_t length
-        = take_packet(input, choice, BTL_IB_SLOT_SIZE - mca_btl_ib_ring_record_size(0, checked));
-    char record[BTL_IB_SLOT_SIZE + 8];
+    size_t slot_size = mca_btl_ib_ring_slot_size(checked);
+    size_t length = take_packet(input, choice, slot_size - mca_btl_ib_ring_record_size(0, checked));
+    char record[BTL_IB_LONG_SLOT + 8];
     memcpy(record, arrival, length);
     size_t size = mca_btl_ib_ring_record_seal(
         record, (mca_btl_ib_stamp_t){length, peer_endpoint.expected}, checked);
@@ -209,12 +209,11 @@ static size_t write_to_ring(input_t *input, uint8_t choice)
         size_t at = size - 1 - take_byte(input) % size;
         record[at] = (char) take_byte(input);
     }
-    memcpy(mca_btl_ib_ring_slot(&peer_endpoint, peer_endpoint.expected) + BTL_IB_SLOT_SIZE - size,
-           record, size);
+    memcpy(mca_btl_ib_ring_slot_end(&peer_endpoint, peer_endpoint.expected) - size, record, size);
     if (choice & 32 && mca_btl_ib_ring_has_packet(&peer_endpoint)) {
         mca_btl_ib_receive_from_ring(&peer_endpoint);
     }
-    return BTL_IB_SLOT_SIZE;
+    return slot_size;
 }
 
 static size_t send_packet(input_t *input, uint8_t choice)
@@ -242,7 +241,10 @@ static void check_endpoint(const mca_btl_ib_endpoint_t *endpoint)
             || mca_btl_ib_credits_left(&endpoint->credits) <= endpoint->credits.depth);
     REQUIRE(0 == endpoint->ring_limit
             || mca_btl_ib_ring_record_size(endpoint->ring_limit, endpoint->ring_checked)
-                   <= MIN(endpoint->max_inline, BTL_IB_SLOT_SIZE));
+                   <= endpoint->ring_slot_size);
+    REQUIRE(0 == endpoint->draft_limit
+            || mca_btl_ib_ring_record_size(endpoint->draft_limit, endpoint->ring_checked)
+                   <= MIN(endpoint->max_inline, BTL_IB_SHORT_SLOT));
     REQUIRE(mca_btl_ib_transfer.ring_count == (NULL != endpoint->ring));
 }
 
@@ -276,5 +278,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     free(arrival);
     arrival = NULL;
     mca_btl_ib_unpin_and_free(pipes[0].ring);
+    free(peer_endpoint.drafts);
     return 0;
 }

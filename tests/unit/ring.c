@@ -3,12 +3,13 @@
 #include "btl_ib/transfer/btl_ib_packet.h"
 #include "tests/unit/property.h"
 
-static _Alignas(8) char slot[BTL_IB_SLOT_SIZE];
+static _Alignas(8) char slot[BTL_IB_LONG_SLOT];
+static char *const slot_end = slot + sizeof(slot);
 
-static size_t look(uint32_t seq, bool checked, char *copy)
+static const char *look(uint32_t seq, bool checked, mca_btl_ib_record_copy_t *copy)
 {
-    bool stamped = 0 == memcmp(slot + BTL_IB_SLOT_SIZE - sizeof(seq), &seq, sizeof(seq));
-    return stamped ? mca_btl_ib_ring_record_open(slot, seq, checked, copy) : 0;
+    bool stamped = 0 == memcmp(slot_end - sizeof(seq), &seq, sizeof(seq));
+    return stamped ? mca_btl_ib_ring_record_open(slot_end, checked, copy) : NULL;
 }
 
 /* Without a checksum the adapter has promised ascending order. */
@@ -26,24 +27,25 @@ static void choose_order(size_t *order, size_t count, bool checked)
 
 static void place(const char *packet, mca_btl_ib_stamp_t stamp, bool checked)
 {
-    char record[BTL_IB_SLOT_SIZE];
+    char record[BTL_IB_LONG_SLOT];
     memset(record, 0xff, sizeof(record));
     memcpy(record, packet, stamp.length);
     size_t size = mca_btl_ib_ring_record_seal(record, stamp, checked);
     REQUIRE(size == mca_btl_ib_ring_record_size(stamp.length, checked));
 
     size_t piece = one_in(2) ? 1 : 8;
-    size_t order[BTL_IB_SLOT_SIZE];
+    size_t order[BTL_IB_LONG_SLOT];
     choose_order(order, size / piece, checked);
-    char copy[BTL_IB_SLOT_SIZE];
-    size_t seen = 0;
+    mca_btl_ib_record_copy_t copy;
+    const char *seen = NULL;
     for (size_t i = 0; i < size / piece; ++i) {
         size_t at = order[i] * piece;
-        memcpy(slot + BTL_IB_SLOT_SIZE - size + at, record + at, piece);
-        seen = look(stamp.seq, checked, copy);
-        REQUIRE(0 == seen || (stamp.length == seen && 0 == memcmp(copy, packet, seen)));
+        memcpy(slot_end - size + at, record + at, piece);
+        seen = look(stamp.seq, checked, &copy);
+        REQUIRE(NULL == seen
+                || (stamp.length == copy.stamp.length && 0 == memcmp(seen, packet, stamp.length)));
     }
-    REQUIRE(stamp.length == seen);
+    REQUIRE(NULL != seen);
 }
 
 /* Real traffic repeats itself, and differs from the slot's last packet in a few bits at most. */
@@ -67,13 +69,13 @@ static void vary(char *packet, size_t length)
 static void property(void)
 {
     bool checked = !one_in(4);
-    size_t longest = BTL_IB_SLOT_SIZE - mca_btl_ib_ring_record_size(0, checked);
+    size_t longest = mca_btl_ib_ring_slot_size(checked) - mca_btl_ib_ring_record_size(0, checked);
     mca_btl_ib_stamp_t stamp = {.length = sizeof(mca_btl_ib_header_t),
                                 .seq = one_in(2) ? random_bits() : -between(0, 4 * BTL_IB_WINDOW)};
     uint32_t before = stamp.seq - 1;
     memset(slot, 0, sizeof(slot));
-    memcpy(slot + BTL_IB_SLOT_SIZE - sizeof(before), &before, sizeof(before));
-    char packet[BTL_IB_SLOT_SIZE] = {0};
+    memcpy(slot_end - sizeof(before), &before, sizeof(before));
+    char packet[BTL_IB_LONG_SLOT] = {0};
     for (int lap = 0; lap < 8; ++lap, stamp.seq += BTL_IB_WINDOW) {
         if (0 == lap || one_in(3)) {
             stamp.length = between(sizeof(mca_btl_ib_header_t), one_in(2) ? 48 : longest);
