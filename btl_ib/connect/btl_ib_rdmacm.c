@@ -236,8 +236,23 @@ static mca_btl_ib_cause_t cause_of(const event_t *event)
     }
 }
 
+/* Only an iWARP connection needs its id. Elsewhere an id that outlived the handshake would have to
+ * be destroyed in the middle of a fault, and that sends a datagram through the failed port and
+ * waits for it. On Soft-RoCE it leaves the port deaf to rdma_cm for good. So the accepting end
+ * lets go once the handshake is complete, and the other end when it hears of that. */
+static bool ends_handshake(const mca_btl_ib_link_t *link, const event_t *event)
+{
+    return link->was_up && BTL_IB_IWARP != link->qp.address->wire.fabric
+           && (link->dialled ? RDMA_CM_EVENT_DISCONNECTED : RDMA_CM_EVENT_ESTABLISHED)
+                  == event->type;
+}
+
 static void on_link_event(mca_btl_ib_link_t *link, const event_t *event)
 {
+    if (ends_handshake(link, event)) {
+        cm_hang_up(link);
+        return;
+    }
     struct rdma_conn_param parameters = parameters_of(link);
     mca_btl_ib_cause_t cause = cause_of(event);
     switch (event->type) {
