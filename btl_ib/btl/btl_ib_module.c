@@ -196,7 +196,8 @@ void mca_btl_ib_module_reset(void)
         .btl_min_rdma_pipeline_size = SIZE_MAX / 2,
         .btl_exclusivity = EXCLUSIVITY,
         .btl_latency = 2,
-        .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS,
+        .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_OPS
+                     | MCA_BTL_FLAGS_ATOMIC_FOPS,
         .btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_CSWAP,
         .btl_registration_handle_size = sizeof(mca_btl_ib_handle_t),
         .btl_add_procs = add_procs,
@@ -210,6 +211,7 @@ void mca_btl_ib_module_reset(void)
         .btl_put = mca_btl_ib_put_or_stage,
         .btl_get = mca_btl_ib_get_or_stage,
         .btl_dump = mca_btl_base_dump,
+        .btl_atomic_op = mca_btl_ib_atomic_op,
         .btl_atomic_fop = mca_btl_ib_atomic_fop,
         .btl_atomic_cswap = mca_btl_ib_atomic_cswap,
         .btl_register_mem = register_mem,

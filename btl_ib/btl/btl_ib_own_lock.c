@@ -1,6 +1,6 @@
 /* Up to Open MPI 4.1.4, osc/rdma deadlocks at the first access to a dynamic window on another
  * host: it takes the lock on the target's list of regions exclusively, and then spins for a shared
- * hold on the same lock (Open MPI's pull request 10518 cured it). These two entries stand in front
+ * hold on the same lock (Open MPI's pull request 10518 cured it). These entries stand in front
  * of the atomics, and let a thread in once it is plainly spinning on a lock that it holds itself.
  */
 #include "btl_ib/btl/btl_ib.h"
@@ -58,21 +58,43 @@ static int cswap(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint,
                                    compare, value, flags, order, callback, context, data);
 }
 
+/* Follows the additions to a held lock. True for the try that is to be let in. */
+static bool ends_spin(const mca_btl_ib_endpoint_t *endpoint, uint64_t remote, uint64_t operand,
+                      mca_btl_base_rdma_completion_fn_t callback, const void *data)
+{
+    if (!last.held || endpoint != last.endpoint || remote != last.address) {
+        return false;
+    }
+    uint64_t next_step = 0 == last.steps % 2 ? 1 : (uint64_t) -1;
+    bool in_step = next_step == operand && callback == last.callback && NULL == data;
+    bool futile = in_step && 2 * FUTILE_TRIES == last.steps++;
+    last.held = in_step && !futile;
+    return futile;
+}
+
+/* Backing off and unlocking come this way. */
+static int add(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, uint64_t remote,
+               mca_btl_ib_handle_t *remote_handle, mca_btl_base_atomic_op_t op, uint64_t operand,
+               int flags, int order, mca_btl_base_rdma_completion_fn_t callback, void *context,
+               void *data)
+{
+    int rc = mca_btl_ib_atomic_op(module, endpoint, remote, remote_handle, op, operand, flags,
+                                  order, callback, context, data);
+    if (OPAL_ERR_OUT_OF_RESOURCE != rc) {
+        (void) ends_spin(endpoint, remote, operand, callback, data);
+    }
+    return rc;
+}
+
 static int fop(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *local,
                uint64_t remote, mca_btl_ib_handle_t *local_handle,
                mca_btl_ib_handle_t *remote_handle, mca_btl_base_atomic_op_t op, uint64_t operand,
                int flags, int order, mca_btl_base_rdma_completion_fn_t callback, void *context,
                void *data)
 {
-    if (last.held && endpoint == last.endpoint && remote == last.address) {
-        uint64_t next_step = 0 == last.steps % 2 ? 1 : (uint64_t) -1;
-        if (next_step != operand || callback != last.callback || NULL != data) {
-            last.held = false;
-        } else if (2 * FUTILE_TRIES == last.steps++) {
-            last.held = false;
-            callback = on_admitted;
-            data = &last;
-        }
+    if (ends_spin(endpoint, remote, operand, callback, data)) {
+        callback = on_admitted;
+        data = &last;
     }
     return mca_btl_ib_atomic_fop(module, endpoint, local, remote, local_handle, remote_handle, op,
                                  operand, flags, order, callback, context, data);
@@ -81,5 +103,6 @@ static int fop(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, v
 void mca_btl_ib_admit_to_own_lock(mca_btl_base_module_t *module)
 {
     module->btl_atomic_cswap = cswap;
+    module->btl_atomic_op = add;
     module->btl_atomic_fop = fop;
 }

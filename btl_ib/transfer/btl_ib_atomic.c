@@ -88,6 +88,56 @@ int mca_btl_ib_atomic_fop(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *
         remote_handle);
 }
 
+/* Lives in a pinned frag, since an adapter must put the old value somewhere. */
+typedef struct {
+    uint64_t found;
+    mca_btl_base_rdma_completion_fn_t callback;
+    void *data;
+} sink_t;
+
+static void release_sink(mca_btl_ib_frag_t *frag)
+{
+    BTL_IB_LOCK();
+    mca_btl_ib_frag_release(frag);
+    BTL_IB_UNLOCK();
+}
+
+static void on_sunk(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *local,
+                    mca_btl_ib_handle_t *handle, void *context, void *frag, int status)
+{
+    (void) handle;
+    sink_t sink = *(sink_t *) local;
+    release_sink(frag);
+    sink.callback(module, endpoint, NULL, NULL, context, sink.data, status);
+}
+
+/* Without this, osc/rdma fetches into its own buffer to release a lock. It does so in the callback
+ * of an accumulate that still holds that buffer, and if the buffer is full it waits for ever. */
+int mca_btl_ib_atomic_op(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint,
+                         uint64_t remote, mca_btl_ib_handle_t *remote_handle,
+                         mca_btl_base_atomic_op_t op, uint64_t operand, int flags, int order,
+                         mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
+{
+    BTL_IB_LOCK();
+    mca_btl_ib_frag_t *frag = mca_btl_ib_frag_take(&mca_btl_ib_pinned[0]);
+    if (NULL == frag && 0 == mca_btl_ib_pinned[0].in_use) {
+        mca_btl_ib_fatal_memory(endpoint);
+    }
+    BTL_IB_UNLOCK();
+    if (NULL == frag) {
+        return OPAL_ERR_OUT_OF_RESOURCE;
+    }
+    sink_t *sink = frag->segment.seg_addr.pval;
+    *sink = (sink_t){.callback = callback, .data = data};
+    int rc = mca_btl_ib_atomic_fop(module, endpoint, sink, remote,
+                                   &mca_btl_ib_frag_registration(frag)->handle, remote_handle, op,
+                                   operand, flags, order, on_sunk, context, frag);
+    if (OPAL_SUCCESS != rc) {
+        release_sink(frag);
+    }
+    return rc;
+}
+
 int mca_btl_ib_atomic_cswap(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint,
                             void *local, uint64_t remote, mca_btl_ib_handle_t *local_handle,
                             mca_btl_ib_handle_t *remote_handle, uint64_t compare, uint64_t value,

@@ -55,6 +55,10 @@ int mca_btl_ib_atomic_fop(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *
                           mca_btl_ib_handle_t *remote_handle, mca_btl_base_atomic_op_t op,
                           uint64_t operand, int flags, int order,
                           mca_btl_base_rdma_completion_fn_t callback, void *context, void *data);
+int mca_btl_ib_atomic_op(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint,
+                         uint64_t remote, mca_btl_ib_handle_t *remote_handle,
+                         mca_btl_base_atomic_op_t op, uint64_t operand, int flags, int order,
+                         mca_btl_base_rdma_completion_fn_t callback, void *context, void *data);
 int mca_btl_ib_atomic_cswap(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint,
                             void *local, uint64_t remote, mca_btl_ib_handle_t *local_handle,
                             mca_btl_ib_handle_t *remote_handle, uint64_t compare, uint64_t value,

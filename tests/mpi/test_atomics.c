@@ -357,8 +357,42 @@ static void exact_counter(void)
     }
 }
 
+#define MOST_ELEMENTS 16384
+#define EPOCHS        4
+
+/* Some of these fill osc/rdma's own buffer just when it has a lock to release. */
+static void long_accumulates(void)
+{
+    static int32_t ones[MOST_ELEMENTS], expected[MOST_ELEMENTS];
+    int target = job_layout.next;
+    window_t window = window_new(WINDOW_ALLOCATE, sizeof(ones));
+    memset(window.base, 0, sizeof(ones));
+    for (int i = 0; i < MOST_ELEMENTS; i++) {
+        ones[i] = 1;
+        expected[i] = 0;
+    }
+    MPI_Win_fence(0, window.win);
+    for (int count = 2048; count <= MOST_ELEMENTS; count *= 2) {
+        for (int epoch = 0; epoch < EPOCHS; epoch++) {
+            MPI_Accumulate(ones, count, MPI_INT32_T, target, 0, count, MPI_INT32_T, MPI_SUM,
+                           window.win);
+            window_count(&window, target, (size_t) count * sizeof(*ones));
+            MPI_Win_fence(0, window.win);
+        }
+        for (int i = 0; i < count; i++) {
+            expected[i] += EPOCHS;
+        }
+    }
+    EXPECT(0 == memcmp(window.base, expected, sizeof(expected)), "the sums are wrong");
+    window_free(&window);
+}
+
 const test_t atomic_tests[] = {
-    {"atomics.operations", every_operation, 0}, {"atomics.compare_swap", compare_and_swap, 0},
-    {"atomics.lock_word", lock_word, 0},        {"atomics.own_window", in_own_window, TEST_IDLE},
-    {"atomics.counter", exact_counter, 0},      {0},
+    {"atomics.operations", every_operation, 0},
+    {"atomics.compare_swap", compare_and_swap, 0},
+    {"atomics.lock_word", lock_word, 0},
+    {"atomics.own_window", in_own_window, TEST_IDLE},
+    {"atomics.counter", exact_counter, 0},
+    {"atomics.long", long_accumulates, 0},
+    {0},
 };
