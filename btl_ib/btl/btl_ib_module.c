@@ -1,12 +1,15 @@
 /* The module table, and the entries that concern peers and the job rather than data. */
 #include "btl_ib/btl/btl_ib.h"
 #include "btl_ib/fabric/btl_ib_memory.h"
+#include "btl_ib/transfer/btl_ib_endpoint.h"
 #include "btl_ib/transfer/btl_ib_packet.h"
 #include "btl_ib/transfer/btl_ib_staging.h"
 
 #include "opal/mca/btl/base/base.h"
 
+#include <errno.h>
 #include <sys/param.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -14,6 +17,8 @@ enum {
     EAGER_LIMIT = 8192 + 120,
     /* Above tcp and openib, below shared memory. */
     EXCLUSIVITY = MCA_BTL_EXCLUSIVITY_DEFAULT + 16,
+    WINDOW_TRIES = 300,
+    WINDOW_PAUSE_NS = 10 * 1000 * 1000,
 };
 
 mca_btl_base_module_t mca_btl_ib_module;
@@ -149,6 +154,22 @@ static int register_error(mca_btl_base_module_t *module, mca_btl_base_module_err
     return OPAL_SUCCESS;
 }
 
+/* osc/rdma pins its own scratch buffer as it does a window, but tries that for ever. The pauses
+ * give other transfers time to finish and free some room. */
+static void limit_window_tries(bool refused)
+{
+    static atomic_int refusals;
+    if (!refused) {
+        refusals = 0;
+    } else if (++refusals == WINDOW_TRIES) {
+        mca_btl_ib_fatal(NULL, NULL, "cannot use a window",
+                         (mca_btl_ib_cause_t){"no buffer can be pinned", ENOMEM},
+                         BTL_IB_CURE_MEMORY);
+    } else if (refusals > 1) {
+        nanosleep(&(struct timespec){.tv_nsec = WINDOW_PAUSE_NS}, NULL);
+    }
+}
+
 static mca_btl_ib_handle_t *register_mem(mca_btl_base_module_t *module,
                                          mca_btl_ib_endpoint_t *endpoint, void *base, size_t size,
                                          uint32_t flags)
@@ -156,6 +177,9 @@ static mca_btl_ib_handle_t *register_mem(mca_btl_base_module_t *module,
     (void) module, (void) endpoint;
     mca_btl_ib_transfer_listen(); /* whoever gets this handle will dial us */
     mca_btl_ib_handle_t *handle = mca_btl_ib_register(base, size, flags);
+    if (flags & MCA_BTL_REG_FLAG_REMOTE_ATOMIC) {
+        limit_window_tries(NULL == handle);
+    }
     bool local_only = 0 == (flags & MCA_BTL_REG_FLAG_ACCESS_ANY & ~MCA_BTL_REG_FLAG_LOCAL_WRITE);
     return NULL == handle && local_only ? &mca_btl_ib_no_registration : handle;
 }

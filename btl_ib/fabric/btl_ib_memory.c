@@ -19,6 +19,7 @@ static struct {
     registrations_t windows, others;
     bool relaxed_ordering;
     bool told_of_limit;
+    size_t refused_window; /* its size, until another window is pinned */
 } memory;
 
 static bool is_window(const mca_rcache_base_registration_t *entry)
@@ -145,15 +146,16 @@ void mca_btl_ib_memory_close(void)
     OBJ_DESTRUCT(&memory.lock);
 }
 
-/* A window that cannot be pinned is an error, which deserves its reason every time. */
+/* A window that cannot be pinned is an error, which deserves its reason unless it is a retry. */
 BTL_IB_COLD static void tell_of_limit(size_t size, bool window)
 {
-    if (memory.told_of_limit && !window) {
+    if (window ? size == memory.refused_window : memory.told_of_limit) {
         return;
     }
     mca_btl_ib_text_t advice = {0};
     mca_btl_ib_append_limit_advice(&advice);
     if (window) {
+        memory.refused_window = size;
         mca_btl_ib_say("host %s rank %u: cannot pin %zu KiB for a window. %s", mca_btl_ib_host(),
                        OPAL_PROC_MY_NAME.vpid, (size + 1023) >> 10, advice.text);
         return;
@@ -180,6 +182,8 @@ mca_btl_base_registration_handle_t *mca_btl_ib_register(void *base, size_t size,
                  : memory.cache->rcache_register(memory.cache, base, size, 0, access, &entry);
     if (OPAL_UNLIKELY(OPAL_ERR_OUT_OF_RESOURCE == rc)) {
         tell_of_limit(size, window);
+    } else if (window) {
+        memory.refused_window = 0;
     }
     OPAL_THREAD_UNLOCK(&memory.lock);
     return OPAL_SUCCESS == rc ? &((mca_btl_ib_registration_t *) entry)->handle : NULL;
