@@ -1,4 +1,5 @@
 /* Linked into a copy of the component, this shows it what neither bed has. $ODDITY says what. */
+#include "btl_ib/btl_ib_compat.h"
 #include "btl_ib/connect/btl_ib_connect.h"
 
 #include <arpa/inet.h>
@@ -32,13 +33,31 @@ static void estrange(mca_btl_ib_record_t *record)
 {
     record->version ^= is_odd("version") ? 0x40 : 0;
     record->big_endian ^= is_odd("byte-order");
+    record->buffer_size ^= is_odd("malformed") ? 1U << 31 : 0;
 }
+
+#if OPAL_MAJOR_VERSION < 5
+static __typeof__(opal_pmix.put) real_put;
+
+static int refuse_one_put(opal_pmix_scope_t scope, opal_value_t *value)
+{
+    (void) scope, (void) value;
+    opal_pmix.put = real_put;
+    return OPAL_ERROR;
+}
+#endif
 
 const mca_btl_ib_port_t *__wrap_mca_btl_ib_connect_open(mca_btl_ib_record_t *record,
                                                         mca_btl_ib_cause_t *cause)
 {
     const mca_btl_ib_port_t *failed = __real_mca_btl_ib_connect_open(record, cause);
     estrange(record);
+#if OPAL_MAJOR_VERSION < 5
+    if (is_odd("unpublished")) {
+        real_put = opal_pmix.put;
+        opal_pmix.put = refuse_one_put;
+    }
+#endif
     return failed;
 }
 

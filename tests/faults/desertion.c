@@ -1,4 +1,5 @@
 /* Two ranks talk, and then rank 1 deserts rank 0 in the way that the argument names.
+ *   none        it only waits for rank 0 to dial
  *   silent      it never sends, and so never dials
  *   killed      it dies while rank 0 waits for a message
  *   finalized   it finalizes, and rank 0 then sends to it
@@ -59,6 +60,9 @@ int main(int argc, char **argv)
     if (1 == rank && 0 == strcmp(argv[1], "silent")) {
         progress_until_file("go-on");
     }
+    if (1 == rank && 0 == strcmp(argv[1], "none")) {
+        MPI_Probe(0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
     talk(MPI_COMM_WORLD, 1 - rank);
     if (0 == strcmp(argv[1], "killed")) {
         if (1 == rank) {
@@ -66,7 +70,7 @@ int main(int argc, char **argv)
             (void) raise(SIGKILL);
         }
         MPI_Recv(&word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    } else if (0 == rank) {
+    } else if (0 == rank && 0 == strcmp(argv[1], "finalized")) {
         progress_until_file("finalized");
         for (;;) {
             MPI_Send(&word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);

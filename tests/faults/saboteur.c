@@ -1,5 +1,6 @@
 /* Preloaded ahead of the model, makes rank 0 do the one wrong thing that $SABOTAGE names: what a
- * broken peer, a stranger or a dying adapter would do, and the model's own faults cannot. */
+ * broken peer, a stranger or a dying adapter would do, and the model's own faults cannot.
+ * $PACKETS_BEFORE_WRAP makes every rank's packet numbers those of a job that has run for days. */
 #include "btl_ib/connect/btl_ib_wire.h"
 #include "btl_ib/transfer/btl_ib_endpoint.h"
 
@@ -76,12 +77,24 @@ static void spoil_packet(mca_btl_ib_header_t *header, struct ibv_sge *sge)
     }
 }
 
+/* Sends an atomic operation that the target does itself far beyond its window. */
+static void misdirect_atomic(mca_btl_ib_header_t *header)
+{
+    mca_btl_ib_control_t *control = (mca_btl_ib_control_t *) (header + 1);
+    if (BTL_IB_TAG_CONTROL == header->tag && 0 == (header->flags & BTL_IB_PACKED)
+        && (BTL_IB_ASK_ADD == control->kind || BTL_IB_ASK_SWAP == control->kind)) {
+        control->address += UINT64_C(1) << 30;
+    }
+}
+
 /* The first requests are spoilt, each in its own way; the caller then repeats itself. */
 static void spoil_request(mca_btl_ib_handshake_t *request, uint32_t *length)
 {
     static int count;
     if (is("impostor")) {
         request->vpid = UNKNOWN_RANK;
+    } else if (is("stranger_always")) {
+        request->token ^= 1;
     } else if (is("stranger") && count < 3) {
         request->token ^= 0 == count;
         request->version += 1 == count;
@@ -102,6 +115,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
     } else if (IBV_WR_RDMA_WRITE == request->opcode && is("ring")) {
         char *end = (char *) bytes_of(request) + sge->length;
         memset(end - sizeof(mca_btl_ib_stamp_t), 0xff, sizeof(uint32_t));
+    } else if (is("atomic_beyond") && sge->length > sizeof(mca_btl_ib_header_t)) {
+        misdirect_atomic(bytes_of(request));
     } else if (IBV_WR_SEND == request->opcode && sge->length > sizeof(mca_btl_ib_header_t)
                && VICTIM == ++packets) {
         if (is("post_send")) {
@@ -116,6 +131,10 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
 static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
 {
     int count = real.poll_cq(cq, most, completions);
+    if (is("ud_restart") && NULL != cq->channel && count > 0) {
+        completions->status = IBV_WC_LOC_LEN_ERR;
+        sabotage = "ud_start";
+    }
     return is("poll_cq") && NULL == cq->channel && count > 0 ? -1 : count;
 }
 
@@ -127,12 +146,40 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *request,
                                                    : real.post_srq_recv(srq, request, refused);
 }
 
+static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *request, struct ibv_recv_wr **refused)
+{
+    return is("post_recv") && IBV_QPT_RC == qp->qp_type ? EIO
+                                                        : real.post_recv(qp, request, refused);
+}
+
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+    bool refuse = IBV_QPT_UD == qp->qp_type ? is("ud_start")
+                                            : (is("INIT") && IBV_QPS_INIT == attr->qp_state)
+                                                  || (is("RTR") && IBV_QPS_RTR == attr->qp_state)
+                                                  || (is("RTS") && IBV_QPS_RTS == attr->qp_state);
+    return refuse ? EIO : NEXT(ibv_modify_qp)(qp, attr, attr_mask);
+}
+
+#if BTL_IB_HAVE_FORK_QUERY
+enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+    return is("fork") ? IBV_FORK_DISABLED : NEXT(ibv_is_fork_initialized)();
+}
+#endif
+
+int ibv_fork_init(void)
+{
+    return is("fork") ? EINVAL : NEXT(ibv_fork_init)();
+}
+
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
     struct ibv_context *context = NEXT(ibv_open_device)(device);
     if (NULL != context) {
         real = context->ops;
         context->ops.post_send = post_send;
+        context->ops.post_recv = post_recv;
         context->ops.poll_cq = poll_cq;
         context->ops.post_srq_recv = post_srq_recv;
     }
@@ -171,12 +218,28 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 void *__libc_calloc(size_t count, size_t size);
 
+static void age(mca_btl_ib_endpoint_t *endpoint)
+{
+    const char *left = getenv("PACKETS_BEFORE_WRAP");
+    if (NULL != left) {
+        uint32_t first = -(uint32_t) strtoul(left, NULL, 10);
+        endpoint->next_seq = endpoint->delivered = endpoint->acked = first;
+        endpoint->expected = endpoint->ack_told = first;
+        printf("saboteur: packet numbers start at %u\n", first);
+    }
+}
+
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 void *calloc(size_t count, size_t size)
 {
     Dl_info caller;
-    bool refuse = sizeof(mca_btl_ib_endpoint_t) == size && is("calloc")
-                  && 0 != dladdr(__builtin_return_address(0), &caller)
-                  && NULL != strstr(caller.dli_fname, "mca_btl_ib");
-    return refuse ? NULL : __libc_calloc(count, size);
+    if (sizeof(mca_btl_ib_endpoint_t) != size || 0 == dladdr(__builtin_return_address(0), &caller)
+        || NULL == strstr(caller.dli_fname, "mca_btl_ib")) {
+        return __libc_calloc(count, size);
+    }
+    mca_btl_ib_endpoint_t *endpoint = is("calloc") ? NULL : __libc_calloc(count, size);
+    if (NULL != endpoint) {
+        age(endpoint);
+    }
+    return endpoint;
 }

@@ -11,6 +11,8 @@ declare -A mca_defaults=(
     [opal_mca_base_component_path]=$BUILD/.libs:SYSTEM_DEFAULT
     [pml]=ob1 [btl]='self,vader,ib' [btl_ib_report]=1
 )
+# mpirun would sleep between its signals to a job that has failed.
+[[ $BED != model ]] || mca_defaults[odls_base_sigkill_timeout]=0
 
 default_mca() {
     if (($# > 1)); then mca_defaults[$1]=$2; else unset "mca_defaults[$1]"; fi
