@@ -3,7 +3,6 @@
 #include "btl_ib/fabric/btl_ib_memory.h"
 #include "btl_ib/transfer/btl_ib_endpoint.h"
 #include "btl_ib/transfer/btl_ib_packet.h"
-#include "btl_ib/transfer/btl_ib_staging.h"
 
 #include "opal/mca/btl/base/base.h"
 
@@ -232,8 +231,8 @@ void mca_btl_ib_module_reset(void)
         .btl_prepare_src = mca_btl_ib_prepare_src,
         .btl_send = mca_btl_ib_send,
         .btl_sendi = mca_btl_ib_sendi,
-        .btl_put = mca_btl_ib_put_or_stage,
-        .btl_get = mca_btl_ib_get_or_stage,
+        .btl_put = mca_btl_ib_put,
+        .btl_get = mca_btl_ib_get,
         .btl_dump = mca_btl_base_dump,
         .btl_atomic_op = mca_btl_ib_atomic_op,
         .btl_atomic_fop = mca_btl_ib_atomic_fop,

@@ -15,7 +15,7 @@ void mca_btl_ib_descriptor_done(mca_btl_ib_frag_t *frag)
     frag->next_done = NULL;
     *done_end = frag;
     done_end = &frag->next_done;
-    mca_btl_ib_transfer.follow_up = true;
+    mca_btl_ib_transfer.due |= BTL_IB_DUE_SENDS;
 }
 
 int mca_btl_ib_call_back_sends(void)

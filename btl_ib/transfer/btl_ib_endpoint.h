@@ -91,11 +91,18 @@ struct mca_btl_base_endpoint_t {
     mca_btl_ib_endpoint_t *next, *next_chore;
 };
 
+/* What progress has to do after it has polled. */
+enum {
+    BTL_IB_DUE_CONFIRMATIONS = 1 << 0, /* the reads that confirm puts */
+    BTL_IB_DUE_ORDERS = 1 << 1,        /* callbacks of puts, gets and atomics */
+    BTL_IB_DUE_SENDS = 1 << 2,         /* callbacks of descriptors */
+};
+
 typedef struct {
     atomic_bool active; /* there is something to poll */
     bool closing;       /* nobody above is called any more */
     bool left;          /* and nobody is dialled */
-    bool follow_up;     /* callbacks are due, or puts await their confirming read */
+    uint8_t due;
     unsigned polls;
     unsigned sweeps; /* times that every completion queue was found drained */
     unsigned burst;  /* receives since then */

@@ -110,11 +110,22 @@ BTL_IB_INLINE int poll_rings(void)
     return events;
 }
 
-__attribute__((noinline)) static int follow_up(void)
+BTL_IB_INLINE bool take_due(uint8_t task)
 {
-    transfer->follow_up = false;
-    mca_btl_ib_confirm_puts();
-    return mca_btl_ib_call_back_orders() + mca_btl_ib_call_back_sends();
+    bool due = transfer->due & task;
+    if (due) {
+        transfer->due &= ~task;
+    }
+    return due;
+}
+
+BTL_IB_INLINE int follow_up(void)
+{
+    if (take_due(BTL_IB_DUE_CONFIRMATIONS)) {
+        mca_btl_ib_confirm_puts();
+    }
+    int events = take_due(BTL_IB_DUE_ORDERS) ? mca_btl_ib_call_back_orders() : 0;
+    return events + (take_due(BTL_IB_DUE_SENDS) ? mca_btl_ib_call_back_sends() : 0);
 }
 
 BTL_IB_COLD static void keep_house(void)
@@ -140,7 +151,7 @@ __attribute__((noinline)) static int progress(void)
             keep_house();
         }
     }
-    return transfer->follow_up ? events + follow_up() : events;
+    return 0 != transfer->due ? events + follow_up() : events;
 }
 
 __attribute__((noinline)) static int progress_under_lock(void)

@@ -46,11 +46,8 @@ static void measure_paths(mca_btl_ib_one_sided_t *one_sided, const mca_btl_ib_pe
     }
 }
 
-mca_btl_ib_one_sided_t *mca_btl_ib_one_sided_of(mca_btl_ib_endpoint_t *endpoint)
+mca_btl_ib_one_sided_t *mca_btl_ib_one_sided_create(mca_btl_ib_endpoint_t *endpoint)
 {
-    if (OPAL_LIKELY(NULL != endpoint->one_sided)) {
-        return endpoint->one_sided;
-    }
     mca_btl_ib_one_sided_t *one_sided = calloc(1, sizeof(*one_sided));
     if (NULL == one_sided) {
         mca_btl_ib_out_of_memory();
@@ -106,7 +103,7 @@ void mca_btl_ib_piece_finish(mca_btl_ib_piece_t *piece)
     }
     if (0 == --first->unfinished) {
         opal_list_append(&finished, &first->super.super);
-        mca_btl_ib_transfer.follow_up = true;
+        mca_btl_ib_transfer.due |= BTL_IB_DUE_ORDERS;
     }
 }
 
@@ -126,57 +123,84 @@ int mca_btl_ib_call_back_orders(void)
     return count;
 }
 
-/* Never refuses: ob1 would not try again. */
-static int transfer(const mca_btl_ib_order_t *order, enum ibv_wr_opcode opcode, uint64_t remote,
-                    const mca_btl_ib_handle_t *remote_handle, size_t size)
+BTL_IB_INLINE void aim(mca_btl_ib_piece_t *piece, enum ibv_wr_opcode opcode, uint64_t remote,
+                       const mca_btl_ib_handle_t *remote_handle, size_t length)
 {
-    BTL_IB_LOCK();
-    const mca_btl_ib_one_sided_t *one_sided = mca_btl_ib_one_sided_of(order->endpoint);
+    piece->opcode = opcode;
+    piece->length = length;
+    piece->remote = remote;
+    piece->remote_handle = *remote_handle;
+}
+
+/* Nothing finishes while the lock is held, so the count can grow as pieces go. */
+__attribute__((noinline)) static void cut(mca_btl_ib_piece_t *first, size_t size)
+{
+    mca_btl_ib_endpoint_t *endpoint = first->order.endpoint;
+    const mca_btl_ib_one_sided_t *one_sided = endpoint->one_sided;
     size_t shares[BTL_IB_MAX_PORTS] = {size};
     if (size >= BTL_IB_STRIPE_FROM) {
         mca_btl_ib_stripe(size, one_sided->speeds, one_sided->rails, shares);
     }
-    /* Nothing finishes while the lock is held, so the count can grow as pieces go. */
-    mca_btl_ib_piece_t *first = mca_btl_ib_piece_new(order);
     size_t offset = 0;
     for (int rail = 0; offset < size; ++rail) {
         for (size_t end = offset + shares[rail]; offset < end;) {
             mca_btl_ib_piece_t *piece = 0 == offset ? first : take_piece();
             first->unfinished += piece != first;
             piece->first = first;
-            piece->opcode = opcode;
             piece->offset = offset;
-            piece->length = MIN(end - offset, one_sided->longest_piece);
-            piece->remote = remote + offset;
-            piece->remote_handle = *remote_handle;
+            aim(piece, first->opcode, first->remote + offset, &first->remote_handle,
+                MIN(end - offset, one_sided->longest_piece));
             offset += piece->length;
-            mca_btl_ib_lane_submit(order->endpoint, BTL_IB_LANE_RDMA + rail, piece);
+            mca_btl_ib_lane_submit(endpoint, BTL_IB_LANE_RDMA + rail, piece);
         }
     }
     if (0 == size) {
         mca_btl_ib_piece_finish(first);
         mca_btl_ib_transfer.active = true;
     }
+}
+
+void mca_btl_ib_rdma_start(const mca_btl_ib_order_t *order, enum ibv_wr_opcode opcode,
+                           uint64_t remote, const mca_btl_ib_handle_t *remote_handle, size_t size)
+{
+    if (OPAL_UNLIKELY(&mca_btl_ib_no_registration == order->local_handle)) {
+        mca_btl_ib_stage(order, opcode, remote, remote_handle, size);
+        return;
+    }
+    BTL_IB_LOCK();
+    const mca_btl_ib_one_sided_t *one_sided = mca_btl_ib_one_sided_of(order->endpoint);
+    mca_btl_ib_piece_t *first = mca_btl_ib_piece_new(order);
+    aim(first, opcode, remote, remote_handle, size);
+    if (0 < size && size < BTL_IB_STRIPE_FROM && size <= one_sided->longest_piece) {
+        mca_btl_ib_lane_submit(order->endpoint, BTL_IB_LANE_RDMA, first);
+    } else {
+        cut(first, size);
+    }
     BTL_IB_UNLOCK();
+}
+
+__attribute__((flatten)) int
+mca_btl_ib_put(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *local,
+               uint64_t remote, mca_btl_ib_handle_t *local_handle,
+               mca_btl_ib_handle_t *remote_handle, size_t size, int flags, int order,
+               mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
+{
+    (void) module, (void) flags, (void) order;
+    mca_btl_ib_rdma_start(
+        &(mca_btl_ib_order_t){endpoint, local, local_handle, callback, context, data},
+        IBV_WR_RDMA_WRITE, remote, remote_handle, size);
     return OPAL_SUCCESS;
 }
 
-int mca_btl_ib_put(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *local,
-                   uint64_t remote, mca_btl_ib_handle_t *local_handle,
-                   mca_btl_ib_handle_t *remote_handle, size_t size, int flags, int order,
-                   mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
+__attribute__((flatten)) int
+mca_btl_ib_get(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *local,
+               uint64_t remote, mca_btl_ib_handle_t *local_handle,
+               mca_btl_ib_handle_t *remote_handle, size_t size, int flags, int order,
+               mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
     (void) module, (void) flags, (void) order;
-    return transfer(&(mca_btl_ib_order_t){endpoint, local, local_handle, callback, context, data},
-                    IBV_WR_RDMA_WRITE, remote, remote_handle, size);
-}
-
-int mca_btl_ib_get(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *local,
-                   uint64_t remote, mca_btl_ib_handle_t *local_handle,
-                   mca_btl_ib_handle_t *remote_handle, size_t size, int flags, int order,
-                   mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
-{
-    (void) module, (void) flags, (void) order;
-    return transfer(&(mca_btl_ib_order_t){endpoint, local, local_handle, callback, context, data},
-                    IBV_WR_RDMA_READ, remote, remote_handle, size);
+    mca_btl_ib_rdma_start(
+        &(mca_btl_ib_order_t){endpoint, local, local_handle, callback, context, data},
+        IBV_WR_RDMA_READ, remote, remote_handle, size);
+    return OPAL_SUCCESS;
 }

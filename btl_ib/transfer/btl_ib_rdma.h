@@ -52,12 +52,26 @@ typedef struct mca_btl_ib_one_sided {
 void mca_btl_ib_rdma_open(void);
 void mca_btl_ib_rdma_close(void);
 /* Both end the job when out of memory. A new piece is an order's first and only one. */
-mca_btl_ib_one_sided_t *mca_btl_ib_one_sided_of(mca_btl_ib_endpoint_t *endpoint);
+BTL_IB_COLD mca_btl_ib_one_sided_t *mca_btl_ib_one_sided_create(mca_btl_ib_endpoint_t *endpoint);
 mca_btl_ib_piece_t *mca_btl_ib_piece_new(const mca_btl_ib_order_t *order);
+/* A put or get. Takes the lock itself, and never refuses: ob1 would not try again. */
+void mca_btl_ib_rdma_start(const mca_btl_ib_order_t *order, enum ibv_wr_opcode opcode,
+                           uint64_t remote, const mca_btl_ib_handle_t *remote_handle, size_t size);
 void mca_btl_ib_piece_finish(mca_btl_ib_piece_t *piece);
 int mca_btl_ib_call_back_orders(void);
 bool mca_btl_ib_one_sided_is_busy(mca_btl_ib_one_sided_t *one_sided);
 void mca_btl_ib_one_sided_free(mca_btl_ib_one_sided_t *one_sided);
+
+static inline mca_btl_ib_one_sided_t *mca_btl_ib_one_sided_of(mca_btl_ib_endpoint_t *endpoint)
+{
+    return NULL != endpoint->one_sided ? endpoint->one_sided
+                                       : mca_btl_ib_one_sided_create(endpoint);
+}
+
+/* btl_ib_staging.c: as mca_btl_ib_rdma_start, for a local buffer that is not pinned. */
+BTL_IB_COLD void mca_btl_ib_stage(const mca_btl_ib_order_t *order, enum ibv_wr_opcode opcode,
+                                  uint64_t remote, const mca_btl_ib_handle_t *remote_handle,
+                                  size_t size);
 
 /* btl_ib_rdma_lane.c: pieces on a queue pair. */
 void mca_btl_ib_lane_submit(mca_btl_ib_endpoint_t *endpoint, int lane, mca_btl_ib_piece_t *piece);

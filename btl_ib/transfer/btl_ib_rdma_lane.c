@@ -41,11 +41,11 @@ static void follow_up(mca_btl_ib_rdma_lane_t *lane)
         lane->in_follow_up = true;
         lane->next_follow_up = follow_ups;
         follow_ups = lane;
-        mca_btl_ib_transfer.follow_up = true;
+        mca_btl_ib_transfer.due |= BTL_IB_DUE_CONFIRMATIONS;
     }
 }
 
-static bool post_piece(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_piece_t *piece)
+BTL_IB_INLINE bool post_piece(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_piece_t *piece)
 {
     const mca_btl_ib_pipe_t *pipe = lane->pipe;
     const mca_btl_ib_order_t *order = &piece->first->order;
@@ -182,7 +182,9 @@ void mca_btl_ib_on_rdma(mca_btl_ib_pipe_t *pipe, uint64_t wr_id)
         /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
         finish(lane, (mca_btl_ib_piece_t *) (uintptr_t) (wr_id - BTL_IB_WORK_RDMA));
     }
-    post_waiting(lane);
+    if (!opal_list_is_empty(&lane->waiting)) {
+        post_waiting(lane);
+    }
 }
 
 void mca_btl_ib_lane_adopt(mca_btl_ib_pipe_t *pipe)

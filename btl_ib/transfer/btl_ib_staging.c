@@ -1,7 +1,5 @@
 /* Puts and gets whose local buffer cannot be pinned. osc/rdma would try to register it for ever,
  * so it gets a handle that stands for none, and its data is copied through one buffer of ours. */
-#include "btl_ib/transfer/btl_ib_staging.h"
-
 #include "btl_ib/transfer/btl_ib_rdma.h"
 
 #include <sys/param.h>
@@ -14,7 +12,7 @@ enum {
 typedef struct staged {
     struct staged *next;
     mca_btl_ib_order_t order;
-    bool is_put;
+    enum ibv_wr_opcode opcode;
     uint64_t remote;
     mca_btl_ib_handle_t remote_handle;
     size_t size, done;
@@ -61,7 +59,7 @@ static void on_step_done(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *e
     (void) local, (void) handle, (void) data;
     staged_t *staged = context;
     const mca_btl_ib_order_t *order = &staged->order;
-    if (!staged->is_put) {
+    if (IBV_WR_RDMA_READ == staged->opcode) {
         memcpy((char *) order->local + staged->done, stage.base, step_size(staged));
     }
     staged->done += step_size(staged);
@@ -86,23 +84,23 @@ static void on_step_done(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *e
 
 static void start_step(staged_t *staged)
 {
-    if (staged->is_put) {
+    if (IBV_WR_RDMA_WRITE == staged->opcode) {
         memcpy(stage.base, (char *) staged->order.local + staged->done, step_size(staged));
     }
-    (void) (staged->is_put ? mca_btl_ib_put : mca_btl_ib_get)(
-        mca_btl_ib_transfer.upper.module, staged->order.endpoint, stage.base,
-        staged->remote + staged->done, stage.handle, &staged->remote_handle, step_size(staged), 0,
-        MCA_BTL_NO_ORDER, on_step_done, staged, NULL);
+    const mca_btl_ib_order_t step
+        = {staged->order.endpoint, stage.base, stage.handle, on_step_done, staged, NULL};
+    mca_btl_ib_rdma_start(&step, staged->opcode, staged->remote + staged->done,
+                          &staged->remote_handle, step_size(staged));
 }
 
-BTL_IB_COLD static int enqueue(const mca_btl_ib_order_t *order, bool is_put, uint64_t remote,
-                               const mca_btl_ib_handle_t *remote_handle, size_t size)
+void mca_btl_ib_stage(const mca_btl_ib_order_t *order, enum ibv_wr_opcode opcode, uint64_t remote,
+                      const mca_btl_ib_handle_t *remote_handle, size_t size)
 {
     staged_t *staged = malloc(sizeof(*staged));
     if (NULL == staged) {
         mca_btl_ib_out_of_memory();
     }
-    *staged = (staged_t){NULL, *order, is_put, remote, *remote_handle, size, 0};
+    *staged = (staged_t){NULL, *order, opcode, remote, *remote_handle, size, 0};
     BTL_IB_LOCK();
     bool alone = NULL == first;
     if (alone) {
@@ -114,33 +112,4 @@ BTL_IB_COLD static int enqueue(const mca_btl_ib_order_t *order, bool is_put, uin
     if (alone) {
         start_step(staged);
     }
-    return OPAL_SUCCESS;
-}
-
-int mca_btl_ib_put_or_stage(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint,
-                            void *local, uint64_t remote, mca_btl_ib_handle_t *local_handle,
-                            mca_btl_ib_handle_t *remote_handle, size_t size, int flags, int order,
-                            mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
-{
-    if (OPAL_UNLIKELY(&mca_btl_ib_no_registration == local_handle)) {
-        return enqueue(
-            &(mca_btl_ib_order_t){endpoint, local, local_handle, callback, context, data}, true,
-            remote, remote_handle, size);
-    }
-    return mca_btl_ib_put(module, endpoint, local, remote, local_handle, remote_handle, size, flags,
-                          order, callback, context, data);
-}
-
-int mca_btl_ib_get_or_stage(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint,
-                            void *local, uint64_t remote, mca_btl_ib_handle_t *local_handle,
-                            mca_btl_ib_handle_t *remote_handle, size_t size, int flags, int order,
-                            mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
-{
-    if (OPAL_UNLIKELY(&mca_btl_ib_no_registration == local_handle)) {
-        return enqueue(
-            &(mca_btl_ib_order_t){endpoint, local, local_handle, callback, context, data}, false,
-            remote, remote_handle, size);
-    }
-    return mca_btl_ib_get(module, endpoint, local, remote, local_handle, remote_handle, size, flags,
-                          order, callback, context, data);
 }

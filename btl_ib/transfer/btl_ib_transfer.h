@@ -42,6 +42,10 @@ int mca_btl_ib_sendi(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpo
                      size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                      mca_btl_base_descriptor_t **descriptor);
 
+/* The local handle of a buffer that could not be pinned. It must not reach a peer, or
+ * mca_btl_ib_deregister. */
+extern mca_btl_ib_handle_t mca_btl_ib_no_registration;
+
 int mca_btl_ib_put(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *local,
                    uint64_t remote, mca_btl_ib_handle_t *local_handle,
                    mca_btl_ib_handle_t *remote_handle, size_t size, int flags, int order,
