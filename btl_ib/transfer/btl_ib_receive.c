@@ -134,9 +134,10 @@ bool mca_btl_ib_receive_is_next(mca_btl_ib_pipe_t *pipe, const struct ibv_wc *co
            || !mca_btl_ib_ring_has_packet(endpoint) || !mca_btl_ib_receive_from_ring(endpoint);
 }
 
-void mca_btl_ib_recycle_shared(mca_btl_ib_receives_t *receives, uint64_t wr_id)
+BTL_IB_INLINE void recycle_shared(mca_btl_ib_receives_t *receives, uint64_t wr_id,
+                                  const char *buffer)
 {
-    if (mca_btl_ib_receives_recycle(receives, wr_id, mca_btl_ib_receives_buffer(receives, wr_id))) {
+    if (mca_btl_ib_receives_recycle(receives, wr_id, buffer)) {
         int error = mca_btl_ib_receives_post(receives);
         if (OPAL_UNLIKELY(0 != error)) {
             mca_btl_ib_fatal(NULL, NULL, "cannot receive",
@@ -149,6 +150,11 @@ void mca_btl_ib_recycle_shared(mca_btl_ib_receives_t *receives, uint64_t wr_id)
         mca_btl_ib_fabric.totals.receive_shortages += 1;
         mca_btl_ib_receives_grow(receives, transfer->message_pipes);
     }
+}
+
+void mca_btl_ib_recycle_shared(mca_btl_ib_receives_t *receives, uint64_t wr_id)
+{
+    recycle_shared(receives, wr_id, mca_btl_ib_receives_buffer(receives, wr_id));
 }
 
 static void recycle_own(mca_btl_ib_pipe_t *pipe, uint64_t wr_id, const char *buffer)
@@ -205,7 +211,7 @@ void mca_btl_ib_on_receive(mca_btl_ib_pipe_t *pipe, uint64_t wr_id, uint32_t len
         mca_btl_ib_messages_open(endpoint); /* the greeting */
     }
     if (OPAL_LIKELY(NULL != pipe->receives->srq)) {
-        mca_btl_ib_recycle_shared(pipe->receives, wr_id);
+        recycle_shared(pipe->receives, wr_id, buffer);
     } else {
         recycle_own(pipe, wr_id, buffer);
     }

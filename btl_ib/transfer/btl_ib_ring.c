@@ -20,11 +20,14 @@ static uint32_t link_id(const mca_btl_ib_link_t *link, bool ours)
     return link->attempt << 1 | (link->dialled == ours);
 }
 
-static void offer(mca_btl_ib_endpoint_t *endpoint)
+BTL_IB_COLD static void offer(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_pipe_t *pipe = endpoint->pipe;
     bool checked = !mca_btl_ib_qp_places_in_order(&pipe->link->qp);
     size_t slot_size = mca_btl_ib_ring_slot_size(checked);
+    if (!mca_btl_ib_may_pin(BTL_IB_WINDOW * slot_size)) {
+        return;
+    }
     mca_btl_ib_cause_t ignored; /* sends still work */
     pipe->ring = mca_btl_ib_pin_new(pipe->port->device, BTL_IB_WINDOW * slot_size,
                                     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, &ignored);
@@ -51,7 +54,7 @@ static void offer(mca_btl_ib_endpoint_t *endpoint)
 }
 
 /* Recalls the quietest ring if the challenger has been several times as busy. */
-static void review(const mca_btl_ib_endpoint_t *challenger)
+BTL_IB_COLD static void review(const mca_btl_ib_endpoint_t *challenger)
 {
     mca_btl_ib_endpoint_t *quietest = NULL;
     uint32_t fewest = challenger->heat / 4;
@@ -81,8 +84,7 @@ void mca_btl_ib_ring_consider(mca_btl_ib_endpoint_t *endpoint)
         return;
     }
     if (transfer->ring_count < mca_btl_ib_settings.max_rings) {
-        if (0 == endpoint->heat % PACKETS_TO_EARN
-            && mca_btl_ib_may_pin((uint64_t) BTL_IB_WINDOW * BTL_IB_LONG_SLOT)) {
+        if (0 == endpoint->heat % PACKETS_TO_EARN) {
             offer(endpoint);
         }
     } else if (0 == ringless_packets % EPOCH_PACKETS) {
