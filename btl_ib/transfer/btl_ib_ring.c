@@ -23,11 +23,12 @@ static uint32_t link_id(const mca_btl_ib_link_t *link, bool ours)
 BTL_IB_COLD static void offer(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_pipe_t *pipe = endpoint->pipe;
-    bool checked = !mca_btl_ib_qp_places_in_order(&pipe->link->qp);
-    size_t slot_size = mca_btl_ib_ring_slot_size(checked);
-    if (!mca_btl_ib_may_pin(BTL_IB_WINDOW * slot_size)) {
+    if (!mca_btl_ib_may_pin((uint64_t) BTL_IB_WINDOW * BTL_IB_SHORT_SLOT)) {
         return;
     }
+    bool checked = !mca_btl_ib_may_pin((uint64_t) BTL_IB_WINDOW * BTL_IB_LONG_SLOT)
+                   || !mca_btl_ib_qp_places_in_order(&pipe->link->qp);
+    size_t slot_size = mca_btl_ib_ring_slot_size(checked);
     mca_btl_ib_cause_t ignored; /* sends still work */
     pipe->ring = mca_btl_ib_pin_new(pipe->port->device, BTL_IB_WINDOW * slot_size,
                                     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, &ignored);
