@@ -117,8 +117,10 @@ bool mca_btl_ib_receive_from_ring(mca_btl_ib_endpoint_t *endpoint)
         return false;
     }
     const mca_btl_ib_pipe_t *pipe = endpoint->ring_pipe;
+    mca_btl_ib_traffic_t *traffic = &pipe->port->traffic;
+    traffic->copied_bytes += copy.stamp.length;
     hear(endpoint, pipe, packet);
-    deliver_packet(endpoint, &pipe->port->traffic, packet, copy.stamp.length);
+    deliver_packet(endpoint, traffic, packet, copy.stamp.length);
     respond(endpoint);
     return true;
 }
