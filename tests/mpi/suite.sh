@@ -25,10 +25,15 @@ expect_quiet() {
 # whole_suite RANKS [OPTION...]: every test that any job and any adapter must pass. Threads have a
 # job of their own, because they would turn the locks on for all the rest.
 whole_suite() {
-    local heap=(floods.far_ahead costs.no_allocation)
+    local heap=(floods.far_ahead costs.no_allocation) spawning=(dynamic)
+    # The launcher of 5.0.7 loses the addresses of children spawned across hosts, with tcp too.
+    if grep -q 'whether a BTL builds against Open MPI 5\.' "$BUILD/config.log"; then
+        suite_job --hosts 1 --mca btl self,ib -- "${@:2}" dynamic
+        spawning=()
+    fi
     [[ $PROFILE != iwarp ]] || heap=() # the model itself allocates a copy of each message there
     suite_job -n "$1" -t 1500 -- "${@:2}" connect.at_once "${heap[@]}" p2p datatypes collectives \
-        floods sleep costs rma atomics remap memory soak dynamic
+        floods sleep costs rma atomics remap memory soak "${spawning[@]}"
     expect_quiet
     suite_job -n "$1" -t 600 -- "${@:2}" threads.first_send threads costs.locks
     expect_quiet
