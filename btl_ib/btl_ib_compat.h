@@ -7,6 +7,7 @@
 #include "opal/class/opal_free_list.h"
 #include "opal/mca/base/mca_base_framework.h"
 #include "opal/mca/btl/btl.h"
+#include "opal/runtime/opal_params.h"
 #include "opal/util/proc.h"
 
 #include <string.h>
@@ -48,6 +49,16 @@ BTL_IB_INLINE void mca_btl_ib_dispatch(mca_btl_base_module_t *module,
     descriptor.des_segments = &segment;
     descriptor.des_segment_count = 1;
     handler->cbfunc(module, tag, &descriptor, handler->cbdata);
+#endif
+}
+
+/* To keep buffers pinned, Open MPI replaces mmap with a system call that takes other arguments on
+ * i386, so that every later mmap of the process fails. Call this before making a cache. */
+static inline void mca_btl_ib_avoid_broken_memory_hooks(void)
+{
+#ifdef __i386__
+    opal_leave_pinned = 0;
+    opal_leave_pinned_pipeline = false;
 #endif
 }
 
