@@ -1,6 +1,8 @@
 /* usage: exchange OPERATION:BYTES...
  * Every rank moves one checked message of each kind to or from every other rank. OPERATION is send,
- * strided (a send that cannot go by RDMA), put or get. */
+ * strided (a send that cannot go by RDMA), put or get.
+ * With busy:COUNT, rank 0 has a few small exchanges with each other rank, COUNT with the last, and
+ * a few with each again. */
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -76,6 +78,24 @@ static void exchange(const char *operation, int size)
     free(out);
 }
 
+static void converse(int other, int count)
+{
+    int peer = 0 == rank ? other : 0;
+    for (int i = 0; i < count && (0 == rank || other == rank); ++i) {
+        int heard = -1;
+        MPI_Sendrecv(&i, 1, MPI_INT, peer, 0, &heard, 1, MPI_INT, peer, 0, MPI_COMM_WORLD,
+                     MPI_STATUS_IGNORE);
+        require(i == heard, "a small message arrived wrong");
+    }
+}
+
+static void converse_with_each(void)
+{
+    for (int other = 1; other < ranks; ++other) {
+        converse(other, 100);
+    }
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -85,7 +105,14 @@ int main(int argc, char **argv)
         char *colon = strchr(argv[i], ':');
         require(NULL != colon, "an argument is not OPERATION:BYTES");
         *colon = '\0';
-        exchange(argv[i], (int) strtol(colon + 1, NULL, 10));
+        int amount = (int) strtol(colon + 1, NULL, 10);
+        if (0 == strcmp(argv[i], "busy")) {
+            converse_with_each();
+            converse(ranks - 1, amount);
+            converse_with_each();
+        } else {
+            exchange(argv[i], amount);
+        }
     }
     MPI_Finalize();
     return EXIT_SUCCESS;

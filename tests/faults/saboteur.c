@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <rdma/rdma_cma.h>
+#include <sys/resource.h>
 
 #define NEXT(function) ((__typeof__(&(function))) dlsym(RTLD_NEXT, #function))
 
@@ -200,6 +201,27 @@ void ibv_ack_async_event(struct ibv_async_event *event)
     if (IBV_EVENT_DEVICE_FATAL != event->event_type) {
         NEXT(ibv_ack_async_event)(event);
     }
+}
+
+int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
+{
+    static int binds;
+    if (is("tentative") && 0 == binds++) {
+        errno = EADDRNOTAVAIL;
+        return -1;
+    }
+    return NEXT(rdma_bind_addr)(id, addr);
+}
+
+/* Raising the real limit takes privilege. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int getrlimit(__rlimit_resource_t resource, struct rlimit *limit)
+{
+    int rc = NEXT(getrlimit)(resource, limit);
+    if (RLIMIT_MEMLOCK == resource && is("unlimited")) {
+        limit->rlim_cur = RLIM_INFINITY;
+    }
+    return rc;
 }
 
 int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
