@@ -112,6 +112,7 @@ bool mca_btl_ib_memory_open(void)
                                              .sizeof_reg = sizeof(mca_btl_ib_registration_t),
                                              .register_mem = pin_everywhere,
                                              .deregister_mem = unpin_everywhere};
+    mca_btl_ib_avoid_broken_memory_hooks();
     memory.cache = mca_rcache_base_module_create("grdma", NULL, &resources);
     if (NULL == memory.cache) {
         return false;
