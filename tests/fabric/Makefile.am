@@ -1,7 +1,7 @@
 check_PROGRAMS = decisions exchange roce_packets
 component = $(top_builddir)/libmca_btl_ib.la
 AM_CPPFLAGS = -I$(top_srcdir) $(btl_ib_CPPFLAGS)
-AM_LDFLAGS = $(btl_ib_LDFLAGS)
+AM_LDFLAGS = $(btl_ib_LDFLAGS) $(btl_ib_coverage_CFLAGS)
 
 decisions_SOURCES = check.c check.h check_addresses.c check_pairing.c check_ranking.c check_settings.c
 decisions_LDADD = $(component) $(btl_ib_opal_LIBS)
