@@ -62,6 +62,12 @@ static inline void mca_btl_ib_avoid_broken_memory_hooks(void)
 #endif
 }
 
+/* A 32-bit Open MPI widens pointers as signed numbers, which spoils those above 2 GiB. */
+static inline uint64_t mca_btl_ib_remote_address(uint64_t given)
+{
+    return sizeof(void *) < sizeof(given) && UINT32_MAX == given >> 32 ? (uint32_t) given : given;
+}
+
 static inline bool mca_btl_ib_is_built_in(const mca_base_framework_t *framework, const char *name)
 {
     for (int i = 0; NULL != framework->framework_static_components
