@@ -54,6 +54,7 @@ static int start(const mca_btl_ib_order_t *order, mca_btl_ib_control_t *ask,
     if (NULL == remote_handle || 0 != ask->address % sizeof(uint64_t)) {
         return OPAL_ERR_NOT_SUPPORTED;
     }
+    ask->address = mca_btl_ib_remote_address(ask->address);
     memcpy(ask->rkeys, remote_handle->rkeys, sizeof(ask->rkeys));
     BTL_IB_LOCK();
     mca_btl_ib_piece_t *piece = mca_btl_ib_piece_new(order);

@@ -163,6 +163,7 @@ __attribute__((noinline)) static void cut(mca_btl_ib_piece_t *first, size_t size
 void mca_btl_ib_rdma_start(const mca_btl_ib_order_t *order, enum ibv_wr_opcode opcode,
                            uint64_t remote, const mca_btl_ib_handle_t *remote_handle, size_t size)
 {
+    remote = mca_btl_ib_remote_address(remote);
     if (OPAL_UNLIKELY(&mca_btl_ib_no_registration == order->local_handle)) {
         mca_btl_ib_stage(order, opcode, remote, remote_handle, size);
         return;

@@ -26,9 +26,10 @@ expect_quiet() {
 # job of their own, because they would turn the locks on for all the rest.
 whole_suite() {
     local heap=(floods.far_ahead costs.no_allocation) spawning=(dynamic)
-    # The launcher of 5.0.7 loses the addresses of children spawned across hosts, with tcp too.
+    # The launcher of 5.0.7 loses the addresses of children spawned across hosts, and fails when a
+    # port accepts again. It does both with tcp too.
     if grep -q 'whether a BTL builds against Open MPI 5\.' "$BUILD/config.log"; then
-        suite_job --hosts 1 --mca btl self,ib -- "${@:2}" dynamic
+        suite_job --hosts 1 --mca btl self,ib -- "${@:2}" dynamic.spawn
         spawning=()
     fi
     [[ $PROFILE != iwarp ]] || heap=() # the model itself allocates a copy of each message there

@@ -41,8 +41,13 @@ static void registrations_are_reused(void)
         shift_buffers(out, in, size, 0, id);
     }
     made = counter("registrations") - made;
-    /* A few may come from ib's own buffers growing. */
-    EXPECT(made < count / 4, "%llu registrations for %d reuses of two buffers", made, count);
+#ifdef __i386__
+    /* Without memory hooks, a registration that was kept could go stale. */
+    bool right = made >= (count_t) count || !job_is_remote(job_layout.next);
+#else
+    bool right = made < count / 4; /* a few may come from ib's own buffers growing */
+#endif
+    EXPECT(right, "%llu registrations for %d reuses of two buffers", made, count);
     buffer_free(in, size);
     buffer_free(out, size);
 }
