@@ -37,6 +37,7 @@ use_plain_mpirun() {
     default_mca opal_mca_base_component_path
     default_mca pml
     default_mca btl
+    model_options --allow-leaks # libfabric then opens the devices too, and leaves them open
 }
 
 short_job() {
