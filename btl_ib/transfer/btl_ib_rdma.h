@@ -74,7 +74,7 @@ BTL_IB_COLD void mca_btl_ib_stage(const mca_btl_ib_order_t *order, enum ibv_wr_o
                                   size_t size);
 
 /* btl_ib_rdma_lane.c: pieces on a queue pair. */
-void mca_btl_ib_lane_submit(mca_btl_ib_endpoint_t *endpoint, int lane, mca_btl_ib_piece_t *piece);
+void mca_btl_ib_lane_submit(mca_btl_ib_endpoint_t *endpoint, int index, mca_btl_ib_piece_t *piece);
 void mca_btl_ib_on_rdma(mca_btl_ib_pipe_t *pipe, uint64_t wr_id);
 void mca_btl_ib_confirm_puts(void);
 void mca_btl_ib_lane_adopt(mca_btl_ib_pipe_t *pipe);

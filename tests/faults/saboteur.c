@@ -224,13 +224,13 @@ int getrlimit(__rlimit_resource_t resource, struct rlimit *limit)
     return rc;
 }
 
-int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
+int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
     mca_btl_ib_handshake_t request;
-    memcpy(&request, parameters->private_data, sizeof(request));
+    memcpy(&request, conn_param->private_data, sizeof(request));
     uint32_t length = sizeof(request);
     spoil_request(&request, &length);
-    struct rdma_conn_param spoilt = *parameters;
+    struct rdma_conn_param spoilt = *conn_param;
     spoilt.private_data = &request;
     spoilt.private_data_len = length < sizeof(request) ? 0 : length;
     return NEXT(rdma_connect)(id, &spoilt);

@@ -46,6 +46,7 @@ static inline void *take_variant(input_t *input, size_t size, const void *model,
     input->bytes += given;
     input->left -= given;
     for (size_t i = 0; i < MIN(size, model_size); ++i) {
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign)
         variant[i] ^= ((const uint8_t *) model)[i];
     }
     return variant;

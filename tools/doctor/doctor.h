@@ -53,11 +53,11 @@ bool leads_host(void);
 void job_join(void);
 int job_rank(void);
 int job_size(void);
-void job_publish(const char *key, const void *bytes, size_t size);
+void job_publish(const char *key, const void *bytes, size_t count);
 /* Waits for all ranks; what they have published can then be fetched. */
 void job_meet(void);
 /* The caller frees the result. */
-void *job_fetch(int rank, const char *key, size_t *size);
+void *job_fetch(int from, const char *key, size_t *count);
 /* Brings all rows to rank 0, and leaves the job. */
 void job_leave(void);
 

@@ -81,9 +81,11 @@ typedef struct {
 
 extern report_t report;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a declaration takes none
 #define EACH_ROW(type, row, table)                                                                 \
     for (type *row = (table).rows; NULL != row && row < (type *) (table).rows + (table).count;     \
          ++row)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Formats into an array, cutting off what does not fit. */
 #define PUT(array, ...) put_text(array, sizeof(array), __VA_ARGS__)

@@ -22,14 +22,16 @@ static const char *origin(int index)
 static void list_if_set(int index, const mca_base_var_t *variable)
 {
     const mca_base_var_storage_t *value;
+    void *place = &value; /* Open MPI writes there, though it takes a pointer to const */
     const char *source = origin(index);
-    if (NULL == source || OPAL_SUCCESS != mca_base_var_get_value(index, &value, NULL, NULL)) {
+    if (NULL == source || OPAL_SUCCESS != mca_base_var_get_value(index, place, NULL, NULL)) {
         return;
     }
     setting_row_t *row = add_rows(&report.settings, 1);
     PUT(row->host, "%s", mca_btl_ib_host());
     PUT(row->name, "%s", variable->mbv_full_name);
     PUT(row->source, "%s", source);
+    // NOLINTBEGIN(clang-analyzer-core.NullDereference)
     if (MCA_BASE_VAR_TYPE_STRING == variable->mbv_type) {
         PUT(row->value, "%s", NULL != value->stringval ? value->stringval : "");
     } else if (MCA_BASE_VAR_TYPE_SIZE_T == variable->mbv_type) {
@@ -37,6 +39,7 @@ static void list_if_set(int index, const mca_base_var_t *variable)
     } else {
         PUT(row->value, "%u", value->uintval);
     }
+    // NOLINTEND(clang-analyzer-core.NullDereference)
 }
 
 static void list_settings(void)

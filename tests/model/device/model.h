@@ -43,8 +43,10 @@ struct object {
     bool internal; /* the library's own, so no leak */
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a declaration takes none
 #define FOR_EACH(type, name, kind)                                                                 \
     for (type *name = object_first(kind); NULL != (name); (name) = object_next(name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Events behind a descriptor that is readable while there are some. */
 struct event_queue {

@@ -32,10 +32,11 @@ static void read_environment(void)
     model.fast = variable("IBMODEL_FAST", 0, 1);
     model.trace = variable("IBMODEL_TRACE", 0, 1);
     model.watch_pages = variable("IBMODEL_WATCH_PAGES", 0, 1);
-    if (NULL == getenv("IBMODEL_DIR")) {
+    const char *directory = getenv("IBMODEL_DIR");
+    if (NULL == directory) {
         give_up("IBMODEL_DIR is not set: start the program with tests/model/exec or mpirun");
     }
-    model.directory = strdup(getenv("IBMODEL_DIR"));
+    model.directory = strdup(directory);
 }
 
 static void join_fabric(void)
