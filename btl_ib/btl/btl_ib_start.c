@@ -213,7 +213,6 @@ static bool open_fabric(mca_btl_ib_survey_t *survey, mca_btl_ib_record_t *record
         mca_btl_ib_text_t misspelt = {0};
         mca_btl_ib_params_check_spelling(&misspelt);
         say_if_any(&misspelt);
-        mca_btl_ib_pinning_open();
     } else {
         mca_btl_ib_explain("left out: libibverbs finds no RDMA device");
     }

@@ -104,6 +104,12 @@ void mca_btl_ib_connect_hurry(void)
     }
 }
 
+static void serve_briefly(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+    mca_btl_ib_service_once();
+}
+
 /* A peer that hears this lets go of its links to us, where it would otherwise try to mend them. */
 static void say_goodbye(void)
 {
@@ -116,8 +122,19 @@ static void say_goodbye(void)
     }
     mca_btl_ib_ms_t deadline = mca_btl_ib_now() + GOODBYE_MS;
     while (NULL != connector->wanted && mca_btl_ib_now() < deadline) {
-        nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
-        mca_btl_ib_service_once();
+        serve_briefly();
+    }
+}
+
+/* Answering meanwhile, or ranks could wait for each other in a circle. */
+static void clear_parked(void)
+{
+    mca_btl_ib_ms_t deadline = mca_btl_ib_now() + GOODBYE_MS;
+    while (NULL != connector->parked && mca_btl_ib_now() < deadline) {
+        serve_briefly();
+    }
+    while (NULL != connector->parked) {
+        mca_btl_ib_link_unpark(connector->parked); /* waits for the adapter's own time-out */
     }
 }
 
@@ -133,6 +150,7 @@ void mca_btl_ib_connect_leave(void)
     for (mca_btl_ib_peer_t *peer = connector->peers; NULL != peer; peer = peer->next) {
         mca_btl_ib_peer_hang_up(peer, "this rank is finalizing");
     }
+    clear_parked();
     connector->wanted = NULL;
     connector->dialling = started = false;
     pthread_mutex_unlock(&connector->lock);

@@ -26,6 +26,7 @@ typedef struct mca_btl_ib_link {
     bool dialled; /* by this end, which has then posted one empty send to open a message lane */
     uint32_t attempt;
     uint8_t peer_credits; /* 0 if the peer receives on an SRQ */
+    atomic_bool doubted;  /* its path has been given up since: start no atomic on it */
 
     /* The connect layer's own. */
     mca_btl_ib_lane_t *lane; /* NULL once down */
@@ -33,7 +34,10 @@ typedef struct mca_btl_ib_link {
     struct rdma_cm_id *cm_id;
     mca_btl_ib_cause_t cause;
     bool was_up, in_news;
-    struct mca_btl_ib_link *next_news;
+    /* iWARP can destroy neither id nor queue pair before its connect has ended, without waiting for
+     * that. A link that goes down meanwhile is parked. */
+    bool connecting, released;
+    struct mca_btl_ib_link *next_news, *next_parked;
 } mca_btl_ib_link_t;
 
 struct mca_btl_ib_lane {
@@ -43,6 +47,7 @@ struct mca_btl_ib_lane {
     mca_btl_ib_lane_t *next_wanted;
     mca_btl_ib_ms_t troubled_since, tried_at, due, repeat_at;
     uint8_t index, tries;
+    uint8_t renewals; /* of patience, since a link last did useful work */
     bool wanted, listed;
     uint8_t last_path; /* one more than the index of the path that it was last up on */
 };

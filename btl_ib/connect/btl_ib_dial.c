@@ -9,6 +9,7 @@ enum {
     FIRST_PAUSE_MS = 10,
     LONGEST_PAUSE_MS = 1000,
     FIRST_REPEAT_MS = 20,
+    MOST_RENEWALS = 3,
 };
 
 static mca_btl_ib_connector_t *const connector = &mca_btl_ib_connector;
@@ -134,11 +135,28 @@ static mca_btl_ib_ms_t patience(void)
     return 1000ULL * mca_btl_ib_patience_seconds();
 }
 
+static uint32_t speed_of(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path)
+{
+    return MIN(mca_btl_ib_fabric.addresses[path.local].wire.speed,
+               peer->addresses[path.remote].speed);
+}
+
+/* A host that is making thousands of connections is slow to answer, and a move is for good. */
+static bool deserves_second_try(const mca_btl_ib_lane_t *lane)
+{
+    const mca_btl_ib_peer_t *peer = lane->peer;
+    int as_fast = 0;
+    for (int i = 0; i < peer->pairing.path_count; ++i) {
+        as_fast += speed_of(peer, peer->pairing.paths[i]) >= speed_of(peer, lane->link->path);
+    }
+    return 0 == lane->tries && 1 == as_fast;
+}
+
 static void run_timer(mca_btl_ib_lane_t *lane, mca_btl_ib_ms_t now)
 {
     bool out_of_time = now - lane->troubled_since > patience();
     if (NULL != lane->link && (now >= lane->due || out_of_time)) {
-        fail_attempt(lane->link, (mca_btl_ib_cause_t){"no answer", 0}, true);
+        fail_attempt(lane->link, (mca_btl_ib_cause_t){"no answer", 0}, !deserves_second_try(lane));
     }
     if (!lane->wanted) {
         return; /* a notice, which has had its attempt */
@@ -172,9 +190,14 @@ void mca_btl_ib_run_timers(void)
 static void want(mca_btl_ib_lane_t *lane)
 {
     mca_btl_ib_ms_t now = mca_btl_ib_now();
-    /* Links that come up only to fail again, one after the other, share one patience. */
-    if (0 == lane->troubled_since || now - lane->tried_at > patience()) {
+    /* Links that come up only to fail again, one after the other, share one patience. One that
+     * outlasted it may have been idle, or may just be slow to fail. */
+    if (0 == lane->troubled_since) {
         lane->troubled_since = now;
+        lane->renewals = 0;
+    } else if (now - lane->tried_at > patience() && lane->renewals < MOST_RENEWALS) {
+        lane->troubled_since = now;
+        ++lane->renewals;
     }
     lane->wanted = true;
     lane->tries = 0;

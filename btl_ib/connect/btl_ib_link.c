@@ -15,8 +15,36 @@ static bool is_served(const mca_btl_ib_link_t *link)
 
 static void destroy(mca_btl_ib_link_t *link)
 {
-    mca_btl_ib_qp_destroy(&link->qp);
-    free(link);
+    link->released = true;
+    if (!link->connecting) {
+        mca_btl_ib_qp_destroy(&link->qp);
+        free(link);
+    }
+}
+
+static void hang_up(mca_btl_ib_link_t *link)
+{
+    const mca_btl_ib_method_t *method = mca_btl_ib_listener_of(link)->method;
+    if (link->connecting) {
+        link->next_parked = connector->parked;
+        connector->parked = link;
+    } else if (NULL != method->hang_up) {
+        method->hang_up(link);
+    }
+}
+
+void mca_btl_ib_link_unpark(mca_btl_ib_link_t *link)
+{
+    mca_btl_ib_link_t **at = &connector->parked;
+    while (link != *at) {
+        at = &(*at)->next_parked;
+    }
+    *at = link->next_parked;
+    link->connecting = false;
+    hang_up(link);
+    if (link->released) {
+        destroy(link);
+    }
 }
 
 /* Differs from link to link, so that a late packet of an old one fits no new one. */
@@ -123,10 +151,7 @@ void mca_btl_ib_link_drop(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause)
 {
     /* Before any successor is confirmed, so that no write of this one lands later. */
     mca_btl_ib_qp_halt(&link->qp);
-    const mca_btl_ib_method_t *method = mca_btl_ib_listener_of(link)->method;
-    if (NULL != method->hang_up) {
-        method->hang_up(link);
-    }
+    hang_up(link);
     mca_btl_ib_turn_drop(&link->lane->turns);
     link->lane->link = NULL;
     link->lane->due = 0; /* if the lane is still wanted, at once */

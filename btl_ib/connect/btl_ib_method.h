@@ -56,6 +56,7 @@ typedef struct {
     opal_hash_table_t peers_by_name;
     mca_btl_ib_peer_t *peers;
     mca_btl_ib_lane_t *wanted; /* lanes being dialled */
+    mca_btl_ib_link_t *parked;
     atomic_bool dialling;
     bool leaving;
 } mca_btl_ib_connector_t;
@@ -87,6 +88,8 @@ mca_btl_ib_qp_terms_t mca_btl_ib_link_terms(const mca_btl_ib_link_t *link,
                                             const mca_btl_ib_handshake_t *heard);
 void mca_btl_ib_link_up(mca_btl_ib_link_t *link);
 void mca_btl_ib_link_drop(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause);
+/* Once a parked link's connect has ended. May free it. */
+void mca_btl_ib_link_unpark(mca_btl_ib_link_t *link);
 
 /* btl_ib_news.c */
 void mca_btl_ib_announce_link(mca_btl_ib_link_t *link);

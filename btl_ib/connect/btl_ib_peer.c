@@ -109,8 +109,13 @@ void mca_btl_ib_abandon_path(mca_btl_ib_peer_t *peer, int path, mca_btl_ib_cause
     peer->suspect_paths |= 1U << path;
     for (int i = 0; i < BTL_IB_LANE_NOTICE; ++i) {
         mca_btl_ib_link_t *link = peer->lanes[i].link;
+        if (NULL == link || path != mca_btl_ib_path_of(link)) {
+            continue;
+        }
         /* An atomic in flight may yet outlive the outage, and could not be sent again. */
-        if (BTL_IB_LANE_ATOMICS != i && NULL != link && path == mca_btl_ib_path_of(link)) {
+        if (BTL_IB_LANE_ATOMICS == i && link->was_up) {
+            link->doubted = true;
+        } else {
             mca_btl_ib_link_drop(link, cause);
         }
     }

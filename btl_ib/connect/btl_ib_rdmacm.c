@@ -249,6 +249,14 @@ static bool ends_handshake(const mca_btl_ib_link_t *link, const event_t *event)
 
 static void on_link_event(mca_btl_ib_link_t *link, const event_t *event)
 {
+    if (RDMA_CM_EVENT_ADDR_CHANGE == event->type || RDMA_CM_EVENT_TIMEWAIT_EXIT == event->type) {
+        return; /* the first is a bond changing its active port; traffic will tell */
+    }
+    if (NULL == link->lane) {
+        mca_btl_ib_link_unpark(link);
+        return;
+    }
+    link->connecting = false;
     if (ends_handshake(link, event)) {
         cm_hang_up(link);
         return;
@@ -264,6 +272,7 @@ static void on_link_event(mca_btl_ib_link_t *link, const event_t *event)
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         if (0 == rdma_connect(event->id, &parameters)) {
+            link->connecting = BTL_IB_IWARP == link->qp.address->wire.fabric;
             return;
         }
         mca_btl_ib_failed(&cause, "rdma_connect", errno);
@@ -279,9 +288,6 @@ static void on_link_event(mca_btl_ib_link_t *link, const event_t *event)
             return;
         }
         break;
-    case RDMA_CM_EVENT_ADDR_CHANGE: /* a bond has changed its active port; traffic will tell */
-    case RDMA_CM_EVENT_TIMEWAIT_EXIT:
-        return;
     default:
         break;
     }

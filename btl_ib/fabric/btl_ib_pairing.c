@@ -8,6 +8,7 @@
 typedef enum {
     OTHER_FABRIC,
     OTHER_NETWORK,
+    OTHER_SUBNET,
     NO_ROUTE,
     OTHER_METHOD,
     OTHER_PARTITION,
@@ -21,6 +22,8 @@ typedef enum {
 static const char *const reasons[] = {
     [OTHER_FABRIC] = "their ports are on different kinds of fabric",
     [OTHER_NETWORK] = "their ports share no subnet, address family or RoCE version",
+    [OTHER_SUBNET] = "their ports are in different InfiniBand subnets; crossing a router takes "
+                     "btl_ib_connect rdmacm and IPoIB",
     [NO_ROUTE]
     = "their ports are in different subnets, and one has no route out of its own; see ip route",
     [OTHER_METHOD] = "their ports use different connection methods; give both the same "
@@ -45,10 +48,9 @@ typedef struct {
 
 static affinity_t affinity_by_lid(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b)
 {
-    bool same_subnet = mca_btl_ib_same_prefix(a->gid, b->gid, 64);
-    /* No router forwards a link-local prefix, such as the default. */
-    if (!same_subnet && (mca_btl_ib_is_link_local(a->gid) || mca_btl_ib_is_link_local(b->gid))) {
-        return OTHER_NETWORK;
+    /* A packet for another subnet goes to a router's LID, which only a path record can tell. */
+    if (!mca_btl_ib_same_prefix(a->gid, b->gid, 64)) {
+        return OTHER_SUBNET;
     }
     if ((a->pkey ^ b->pkey) & BTL_IB_PARTITION) {
         return OTHER_PARTITION;
@@ -56,7 +58,7 @@ static affinity_t affinity_by_lid(const mca_btl_ib_address_t *a, const mca_btl_i
     if (!((a->pkey | b->pkey) & BTL_IB_FULL_MEMBER)) {
         return BOTH_LIMITED;
     }
-    return same_subnet ? SAME_SUBNET : ROUTED;
+    return SAME_SUBNET;
 }
 
 static affinity_t affinity_by_ip(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b)

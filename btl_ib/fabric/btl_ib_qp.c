@@ -214,8 +214,7 @@ struct ibv_ah_attr mca_btl_ib_route(const mca_btl_ib_local_address_t *local,
 {
     struct ibv_ah_attr route = {.dlid = remote->lid, .port_num = mca_btl_ib_port_of(local)->number};
     if (BTL_IB_ROCE == remote->fabric
-        || ((local->wire.flags | remote->flags) & BTL_IB_ADDRESS_NEEDS_GRH)
-        || !mca_btl_ib_same_prefix(local->wire.gid, remote->gid, 64)) {
+        || ((local->wire.flags | remote->flags) & BTL_IB_ADDRESS_NEEDS_GRH)) {
         route.is_global = 1;
         route.grh.sgid_index = local->gid_index;
         route.grh.hop_limit = HOP_LIMIT;

@@ -1,5 +1,7 @@
 #include "btl_ib/fabric/btl_ib_survey.h"
 
+#include "btl_ib/fabric/btl_ib_pinning.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -148,6 +150,7 @@ mca_btl_ib_survey_t *mca_btl_ib_survey_take(void)
     if (NULL == survey->devices || 0 == count) {
         return survey;
     }
+    mca_btl_ib_pinning_open(); /* on some adapters, fork cannot be made safe once one is open */
     if (0 != getifaddrs(&survey->interfaces)) {
         survey->interfaces = NULL;
     }

@@ -34,7 +34,12 @@ static void do_by_adapter(mca_btl_ib_piece_t *piece, const mca_btl_ib_control_t 
     memcpy(piece->remote_handle.rkeys, ask->rkeys, sizeof(ask->rkeys));
     /* Puts and gets may move to another path, which atomics must not; with one path they share. */
     bool shared = 1 == endpoint->peer->pairing.path_count;
-    (void) mca_btl_ib_one_sided_of(endpoint);
+    mca_btl_ib_rdma_lane_t *lane = &mca_btl_ib_one_sided_of(endpoint)->lanes[BTL_IB_LANE_ATOMICS];
+    if (OPAL_UNLIKELY(lane->usable && lane->pipe->link->doubted)
+        && opal_list_is_empty(&lane->posted)) {
+        lane->usable = false;
+        mca_btl_ib_pipe_fail(lane->pipe, "the port went down", 0);
+    }
     mca_btl_ib_lane_submit(endpoint, shared ? BTL_IB_LANE_RDMA : BTL_IB_LANE_ATOMICS, piece);
 }
 

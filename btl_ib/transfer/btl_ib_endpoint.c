@@ -24,6 +24,8 @@ mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_of(mca_btl_ib_peer_t *peer)
         mca_btl_ib_out_of_memory();
     }
     endpoint->peer = peer;
+    /* Another job may outlive us, and must then be able to tell that nothing was lost. */
+    endpoint->ack_every = OPAL_PROC_MY_NAME.jobid == peer->name.jobid ? BTL_IB_WINDOW / 2 : 1;
     endpoint->retained.tail = &endpoint->retained.head;
     endpoint->waiting.tail = &endpoint->waiting.head;
     endpoint->next = transfer->endpoints;
@@ -136,11 +138,17 @@ static bool tend(mca_btl_ib_endpoint_t *endpoint)
 }
 
 /* A rank that only waits would never learn that its peer has died. An empty write needs no buffer
- * and no key, and fails like any request. iWARP's own connection tells of a death. */
+ * and no key, and fails like any request. Not every iWARP adapter takes one, so there a bare packet
+ * serves, while it leaves credit enough for messages. */
 static void probe(mca_btl_ib_endpoint_t *endpoint)
 {
-    if (NULL == endpoint->qp || endpoint->replaying || endpoint->pipe->device->iwarp
-        || 0 == endpoint->queue_room) {
+    if (NULL == endpoint->qp || endpoint->replaying || 0 == endpoint->queue_room) {
+        return;
+    }
+    if (endpoint->pipe->device->iwarp) {
+        if (mca_btl_ib_credits_left(&endpoint->credits) > endpoint->credits.depth / 4) {
+            mca_btl_ib_send_bare(endpoint, 0);
+        }
         return;
     }
     mca_btl_ib_request_t request = {.wr.opcode = IBV_WR_RDMA_WRITE};

@@ -67,7 +67,7 @@ struct mca_btl_base_endpoint_t {
     mca_btl_ib_frag_queue_t waiting;
 
     /* Receiving. */
-    uint32_t expected, ack_told;
+    uint32_t expected, ack_told, ack_every;
     char *ring; /* where its first slot ends; NULL unless we poll one for this peer */
     uint32_t own_slot_size;
     mca_btl_ib_pipe_t *ring_pipe;

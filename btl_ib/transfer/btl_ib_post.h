@@ -155,7 +155,7 @@ BTL_IB_INLINE void mca_btl_ib_release_through(mca_btl_ib_endpoint_t *endpoint, u
 
 BTL_IB_INLINE bool mca_btl_ib_ack_is_due(const mca_btl_ib_endpoint_t *endpoint)
 {
-    return endpoint->ack_urged || endpoint->expected - endpoint->ack_told >= BTL_IB_WINDOW / 2
+    return endpoint->ack_urged || endpoint->expected - endpoint->ack_told >= endpoint->ack_every
            || mca_btl_ib_credits_owed(&endpoint->credits);
 }
 

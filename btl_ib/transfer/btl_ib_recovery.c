@@ -5,10 +5,12 @@
 #include <errno.h>
 #include <sys/param.h>
 
-/* Several lanes that one fault takes down make one line. */
+/* Several lanes and peers that one fault takes down make one line. */
 enum {
     SAME_FAULT_MS = 30000
 };
+
+static mca_btl_ib_ms_t told_at[BTL_IB_MAX_PORTS];
 
 void mca_btl_ib_messages_adopt(mca_btl_ib_pipe_t *pipe)
 {
@@ -59,7 +61,7 @@ void mca_btl_ib_messages_open(mca_btl_ib_endpoint_t *endpoint)
 static bool may_have_parted(const mca_btl_ib_endpoint_t *endpoint)
 {
     return OPAL_PROC_MY_NAME.jobid != endpoint->peer->name.jobid
-           && !mca_btl_ib_endpoint_is_busy(endpoint);
+           && !mca_btl_ib_endpoint_is_busy(endpoint) && endpoint->acked == endpoint->next_seq;
 }
 
 bool mca_btl_ib_may_recover(const mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_loss_t *loss)
@@ -119,8 +121,10 @@ void mca_btl_ib_note_recovery(mca_btl_ib_pipe_t *pipe, mca_btl_ib_loss_t *loss)
     if (loss->port != endpoint->told_port || now - endpoint->told_at > SAME_FAULT_MS) {
         endpoint->told_port = loss->port;
         endpoint->told_at = now;
-        /* Of the two ends, the one that dialled tells. */
-        if (pipe->link->dialled) {
+        /* Of the two ends, the one that dialled tells, and of its first peer only. */
+        mca_btl_ib_ms_t *port_told_at = &told_at[loss->port - mca_btl_ib_fabric.ports];
+        if (pipe->link->dialled && (0 == *port_told_at || now - *port_told_at > SAME_FAULT_MS)) {
+            *port_told_at = now;
             mca_btl_ib_text_t line = {0};
             append_loss(&line, endpoint, loss);
             mca_btl_ib_say("%s and recovered on port %s", line.text, pipe->port->name);

@@ -82,7 +82,7 @@ static void refusals(void)
     CHECK(refuse_for("no route", ipv4, other));
     CHECK(refuse_for("address family", ipv4, roce(0, "2001:db8::2/64")));
     CHECK(refuse_for("kinds of fabric", ipv4, limited));
-    CHECK(refuse_for("no subnet", limited, infiniband(0, "fec0::2", 0xffff)));
+    CHECK(refuse_for("different InfiniBand subnets", limited, infiniband(0, "fec0::2", 0xffff)));
     CHECK(refuse_for("no partition", limited, infiniband(0, "fe80::2", 0x8012)));
     CHECK(refuse_for("limited members", limited, infiniband(0, "fe80::2", 0x7fff)));
 }

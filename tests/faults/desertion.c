@@ -3,7 +3,10 @@
  *   silent      it never sends, and so never dials
  *   killed      it dies while rank 0 waits for a message
  *   finalized   it finalizes, and rank 0 then sends to it
- *   child       rank 0's child, which has disconnected, ends without MPI_Finalize */
+ *   child       rank 0's child, which has disconnected, ends without MPI_Finalize; with a
+ *               second argument it does not disconnect, and rank 0 sends it one more message
+ *   port        it stays: both do an atomic before and after a talk long enough to lose a port in
+ */
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
@@ -40,11 +43,38 @@ static void outlive_child(char **argv)
                        MPI_ERRCODES_IGNORE);
     }
     talk(family, 0);
-    MPI_Comm_disconnect(&family);
+    if (NULL == argv[2]) {
+        MPI_Comm_disconnect(&family);
+    } else if (!is_child) {
+        usleep(200000);
+        MPI_Send(&is_child, 1, MPI_INT, 0, 0, family);
+    }
     if (is_child) {
         _exit(EXIT_SUCCESS);
     }
     progress_until_file("go-on");
+}
+
+static void count_around_talk(int rank)
+{
+    long *counter;
+    MPI_Win window;
+    MPI_Win_allocate(sizeof(long), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &counter, &window);
+    *counter = 0;
+    for (long round = 0; round < 2; ++round) {
+        for (int i = 0; i < 1 + 1000 * round; ++i) {
+            talk(MPI_COMM_WORLD, 1 - rank);
+        }
+        long one = 1;
+        long before = -1;
+        MPI_Win_lock(MPI_LOCK_SHARED, 1 - rank, 0, window);
+        MPI_Fetch_and_op(&one, &before, MPI_LONG, 1 - rank, 0, MPI_SUM, window);
+        MPI_Win_unlock(1 - rank, window);
+        if (round != before) {
+            MPI_Abort(MPI_COMM_WORLD, 3);
+        }
+    }
+    MPI_Win_free(&window);
 }
 
 int main(int argc, char **argv)
@@ -55,6 +85,10 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (0 == strcmp(argv[1], "child")) {
         outlive_child(argv);
+        return MPI_Finalize();
+    }
+    if (0 == strcmp(argv[1], "port")) {
+        count_around_talk(rank);
         return MPI_Finalize();
     }
     if (1 == rank && 0 == strcmp(argv[1], "silent")) {

@@ -8,6 +8,8 @@
 #include <errno.h>
 #include <rdma/rdma_cma.h>
 #include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
 
 #define NEXT(function) ((__typeof__(&(function))) dlsym(RTLD_NEXT, #function))
 
@@ -21,6 +23,8 @@ enum {
 
 static const char *sabotage = "";
 static struct ibv_context_ops real;
+static time_t deaf_until;
+static struct rdma_cm_id *connecting;
 
 __attribute__((constructor)) static void choose(void)
 {
@@ -116,6 +120,10 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
     } else if (IBV_WR_RDMA_WRITE == request->opcode && is("ring")) {
         char *end = (char *) bytes_of(request) + sge->length;
         memset(end - sizeof(mca_btl_ib_stamp_t), 0xff, sizeof(uint32_t));
+    } else if (is("slow_failure") && IBV_WR_SEND == request->opcode && ++packets >= VICTIM) {
+        usleep(1100000);
+        *refused = request;
+        return EIO;
     } else if (is("atomic_beyond") && sge->length > sizeof(mca_btl_ib_header_t)) {
         misdirect_atomic(bytes_of(request));
     } else if (IBV_WR_SEND == request->opcode && sge->length > sizeof(mca_btl_ib_header_t)
@@ -165,13 +173,13 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 #if BTL_IB_HAVE_FORK_QUERY
 enum ibv_fork_status ibv_is_fork_initialized(void)
 {
-    return is("fork") ? IBV_FORK_DISABLED : NEXT(ibv_is_fork_initialized)();
+    return is("fork") || is("irdma") ? IBV_FORK_DISABLED : NEXT(ibv_is_fork_initialized)();
 }
 #endif
 
 int ibv_fork_init(void)
 {
-    return is("fork") ? EINVAL : NEXT(ibv_fork_init)();
+    return is("fork") || (is("irdma") && NULL != real.poll_cq) ? EINVAL : NEXT(ibv_fork_init)();
 }
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -233,7 +241,33 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
     struct rdma_conn_param spoilt = *conn_param;
     spoilt.private_data = &request;
     spoilt.private_data_len = length < sizeof(request) ? 0 : length;
+    if (is("late_answer") && 0 == deaf_until) {
+        deaf_until = time(NULL) + 5;
+        connecting = id;
+    }
     return NEXT(rdma_connect)(id, &spoilt);
+}
+
+int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
+{
+    if (time(NULL) < deaf_until) {
+        usleep(1000);
+        errno = EAGAIN;
+        return -1;
+    }
+    int rc = NEXT(rdma_get_cm_event)(channel, event);
+    if (0 == rc && connecting == (*event)->id) {
+        connecting = NULL;
+    }
+    return rc;
+}
+
+int rdma_destroy_id(struct rdma_cm_id *id)
+{
+    if (connecting == id) {
+        puts("saboteur: an iWARP adapter would block here until the connect ends");
+    }
+    return NEXT(rdma_destroy_id)(id);
 }
 
 /* dlsym itself calls calloc, so the real one is reached by its other name. */

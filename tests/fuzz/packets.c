@@ -162,6 +162,7 @@ static void set_up(input_t *input)
         .acked_in_replay = first,
         .expected = first,
         .ack_told = first,
+        .ack_every = BTL_IB_WINDOW / 2,
     };
     for (int count = take_byte(input) % (BTL_IB_WINDOW + 1); count > 0; --count) {
         frags[count - 1].holders = 2; /* so that it needs no pool to return to */

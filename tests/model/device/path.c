@@ -62,7 +62,9 @@ static const char *ethernet_obstacle(const struct port *from, const struct ibv_a
 static const char *infiniband_obstacle(const struct port *from, const struct ibv_ah_attr *ah,
                                        const struct port *to)
 {
-    bool foreign = from->prefix != to->prefix;
+    if (from->prefix != to->prefix) {
+        return "the destination LID is not a router's";
+    }
     if (ah->dlid != to->lid) {
         return "the destination LID is not the peer's";
     }
@@ -70,12 +72,12 @@ static const char *infiniband_obstacle(const struct port *from, const struct ibv
         return "the fabric does not carry this service level";
     }
     if (!ah->is_global) {
-        return foreign || to->grh ? "the peer needs a GRH" : NULL;
+        return to->grh ? "the peer needs a GRH" : NULL;
     }
     if (!same_gid(&ah->grh.dgid, &to->gids[0].gid)) {
         return "the destination GID is not the peer's";
     }
-    return foreign && ah->grh.hop_limit < 2 ? "the hop limit is too low for a router" : NULL;
+    return NULL;
 }
 
 static const char *address_obstacle(const struct port *from, const struct ibv_ah_attr *ah,
