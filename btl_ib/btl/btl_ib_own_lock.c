@@ -17,11 +17,19 @@ typedef struct {
     mca_btl_ib_endpoint_t *endpoint;
     uint64_t address;
     atomic_bool held;
+    unsigned releases;
     int steps; /* each try adds 1 to the word, and each backing off takes it away again */
     _Atomic mca_btl_base_rdma_completion_fn_t callback;
 } lock_t;
 
 static _Thread_local lock_t last;
+
+/* Another thread may release a lock, so releases are counted for all, by a hash of the lock. */
+static atomic_uint *releases_of(const mca_btl_ib_endpoint_t *endpoint, uint64_t address)
+{
+    static atomic_uint counts[1021];
+    return &counts[((uintptr_t) endpoint ^ address) % 1021];
+}
 
 static void on_swapped(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, void *found,
                        mca_btl_ib_handle_t *handle, void *context, void *data, int status)
@@ -50,6 +58,7 @@ static int cswap(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint,
         last.endpoint = endpoint;
         last.address = remote;
         last.steps = 0;
+        last.releases = *releases_of(endpoint, remote);
         last.callback = callback;
         callback = on_swapped;
         data = &last;
@@ -60,13 +69,15 @@ static int cswap(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint,
 
 /* Follows the additions to a held lock. True for the try that is to be let in. */
 static bool ends_spin(const mca_btl_ib_endpoint_t *endpoint, uint64_t remote, uint64_t operand,
-                      mca_btl_base_rdma_completion_fn_t callback, const void *data)
+                      bool fetching, mca_btl_base_rdma_completion_fn_t callback, const void *data)
 {
     if (!last.held || endpoint != last.endpoint || remote != last.address) {
         return false;
     }
-    uint64_t next_step = 0 == last.steps % 2 ? 1 : (uint64_t) -1;
-    bool in_step = next_step == operand && callback == last.callback && NULL == data;
+    bool trying = 0 == last.steps % 2;
+    bool in_step = trying == fetching && (trying ? 1 : (uint64_t) -1) == operand
+                   && callback == last.callback && NULL == data
+                   && last.releases == *releases_of(endpoint, remote);
     bool futile = in_step && 2 * FUTILE_TRIES == last.steps++;
     last.held = in_step && !futile;
     return futile;
@@ -81,7 +92,8 @@ static int add(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, u
     int rc = mca_btl_ib_atomic_op(module, endpoint, remote, remote_handle, op, operand, flags,
                                   order, callback, context, data);
     if (OPAL_ERR_OUT_OF_RESOURCE != rc) {
-        (void) ends_spin(endpoint, remote, operand, callback, data);
+        *releases_of(endpoint, remote) += EXCLUSIVE == operand;
+        (void) ends_spin(endpoint, remote, operand, false, callback, data);
     }
     return rc;
 }
@@ -92,7 +104,7 @@ static int fop(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoint, v
                int flags, int order, mca_btl_base_rdma_completion_fn_t callback, void *context,
                void *data)
 {
-    if (ends_spin(endpoint, remote, operand, callback, data)) {
+    if (ends_spin(endpoint, remote, operand, true, callback, data)) {
         callback = on_admitted;
         data = &last;
     }

@@ -6,8 +6,8 @@
 
 #include <errno.h>
 
-/* Free lists ask for every access; this flag tells their registrations apart. */
-#define OWN_BUFFERS MCA_RCACHE_FLAGS_MOD_RESV0
+/* Free lists ask for every access; this flag tells their registrations apart. RESV0 is grdma's. */
+#define OWN_BUFFERS MCA_RCACHE_FLAGS_MOD_RESV2
 #define STAGE       MCA_RCACHE_FLAGS_MOD_RESV1
 
 typedef LIST_HEAD(, mca_btl_ib_registration) registrations_t;
@@ -178,7 +178,8 @@ mca_btl_base_registration_handle_t *mca_btl_ib_register(void *base, size_t size,
     mca_rcache_base_registration_t *entry = NULL;
     OPAL_THREAD_LOCK(&memory.lock);
     /* What can never fit must not empty the cache on its way to failing. */
-    int rc = size > mca_btl_ib_pinning_limit()
+    int rc = (uint64_t) size * mca_btl_ib_fabric.device_count
+                     > (window ? mca_btl_ib_pinning_limit() : mca_btl_ib_pinning_allowance())
                  ? OPAL_ERR_OUT_OF_RESOURCE
                  : memory.cache->rcache_register(memory.cache, base, size, 0, access, &entry);
     if (OPAL_UNLIKELY(OPAL_ERR_OUT_OF_RESOURCE == rc)) {

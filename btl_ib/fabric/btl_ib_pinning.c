@@ -61,9 +61,14 @@ uint64_t mca_btl_ib_pinning_needed(int devices)
     return devices * (buffers + QUEUES_PER_DEVICE);
 }
 
+uint64_t mca_btl_ib_pinning_allowance(void)
+{
+    return limit - MIN(limit / 2, HEADROOM);
+}
+
 bool mca_btl_ib_may_pin(uint64_t bytes)
 {
-    return mca_btl_ib_fabric.totals.pinned_bytes + bytes <= limit - MIN(limit / 2, HEADROOM);
+    return mca_btl_ib_fabric.totals.pinned_bytes + bytes <= mca_btl_ib_pinning_allowance();
 }
 
 void mca_btl_ib_append_limit_advice(mca_btl_ib_text_t *text)

@@ -9,6 +9,8 @@ void mca_btl_ib_pinning_open(void);
 
 /* Bytes that this process may lock; UINT64_MAX if nothing holds it back. */
 uint64_t mca_btl_ib_pinning_limit(void);
+/* The limit, less what stays free for buffers that we cannot do without. */
+uint64_t mca_btl_ib_pinning_allowance(void);
 /* The least that lets a rank with this many devices talk to a peer. */
 uint64_t mca_btl_ib_pinning_needed(int devices);
 /* Whether that much more would leave room for the queues of connections yet to come. */

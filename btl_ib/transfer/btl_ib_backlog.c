@@ -105,7 +105,7 @@ static mca_btl_ib_frag_t *next_packet(mca_btl_ib_endpoint_t *endpoint)
 /* One doorbell for all. */
 static void post_waiting(mca_btl_ib_endpoint_t *endpoint)
 {
-    mca_btl_ib_request_t requests[BTL_IB_IN_FLIGHT];
+    mca_btl_ib_request_t requests[BTL_IB_WINDOW];
     int count = 0;
     for (; NULL != endpoint->waiting.head && mca_btl_ib_has_room(endpoint); ++count) {
         mca_btl_ib_frag_t *packet = next_packet(endpoint);
@@ -117,6 +117,7 @@ static void post_waiting(mca_btl_ib_endpoint_t *endpoint)
             requests[count - 1].wr.next = &requests[count].wr;
         }
     }
+    endpoint->reply_waits &= NULL != endpoint->waiting.head;
     if (count > 0) {
         endpoint->stuck_since = 0;
         mca_btl_ib_post(endpoint, requests);
@@ -166,6 +167,7 @@ void mca_btl_ib_send_bare(mca_btl_ib_endpoint_t *endpoint, uint8_t flags)
 
 void mca_btl_ib_flush(mca_btl_ib_endpoint_t *endpoint)
 {
+    endpoint->gathering = false;
     if (NULL == endpoint->qp) {
         return;
     }

@@ -28,12 +28,12 @@ int mca_btl_ib_sendi(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpo
                      size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                      mca_btl_base_descriptor_t **descriptor)
 {
-    (void) module, (void) order;
+    (void) module;
     size_t length = sizeof(mca_btl_ib_header_t) + header_size + payload_size;
     if (OPAL_UNLIKELY(opal_using_threads() || !has_room_for_draft(endpoint, length)
                       || (payload_size > 0 && opal_convertor_need_buffers(convertor)))) {
         return mca_btl_ib_sendi_in_frag(endpoint, convertor, header, header_size, payload_size,
-                                        flags, tag, descriptor);
+                                        order, flags, tag, descriptor);
     }
     count(endpoint, header_size + payload_size);
     mca_btl_ib_drafts_t *drafts = endpoint->drafts;

@@ -98,6 +98,8 @@ static bool tend_gone(mca_btl_ib_endpoint_t *endpoint)
         return true;
     }
     mca_btl_ib_release_through(endpoint, endpoint->next_seq);
+    free(endpoint->drafts);
+    endpoint->drafts = NULL;
     bool busy = mca_btl_ib_endpoint_is_busy(endpoint);
     if (busy && stuck_for(endpoint, GONE_MS)) {
         mca_btl_ib_fatal(endpoint, NULL, "cannot finish a transfer with",

@@ -1,7 +1,8 @@
 /* Inside the transfer layer: the state kept for a peer, and what its files call in each other.
  *
  * One lock covers all of it, and is taken only when MPI runs with threads. Everything declared
- * here runs under it. It is let go around callbacks, which may send or progress in their turn. */
+ * here runs under it, but for the endings. It is let go around callbacks, which may send or
+ * progress in their turn. */
 #ifndef MCA_BTL_IB_ENDPOINT_H
 #define MCA_BTL_IB_ENDPOINT_H
 
@@ -65,6 +66,8 @@ struct mca_btl_base_endpoint_t {
     mca_btl_ib_drafts_t *drafts;
     mca_btl_ib_frag_queue_t retained; /* the unacknowledged packets that are not drafts */
     mca_btl_ib_frag_queue_t waiting;
+    bool reply_waits; /* among those; they then all go as soon as the window allows */
+    bool gathering;   /* more replies are about to follow, and can share a packet */
 
     /* Receiving. */
     uint32_t expected, ack_told, ack_every;
@@ -199,7 +202,7 @@ void mca_btl_ib_send_control(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_c
 /* mca_btl_ib_sendi for all that cannot be a draft. Takes the lock itself. */
 int mca_btl_ib_sendi_in_frag(mca_btl_ib_endpoint_t *endpoint, opal_convertor_t *convertor,
                              const void *header, size_t header_size, size_t payload_size,
-                             uint32_t flags, mca_btl_base_tag_t tag,
+                             uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                              mca_btl_base_descriptor_t **descriptor);
 
 /* btl_ib_draft.c */

@@ -24,7 +24,8 @@ typedef struct mca_btl_ib_frag {
     mca_btl_ib_pool_t *pool;
     struct mca_btl_base_endpoint_t *endpoint;
     uint32_t length, seq; /* of the packet */
-    uint8_t holders;      /* ob1 until its callback, and retention until the ack */
+    bool is_reply;
+    uint8_t holders; /* ob1 until its callback, and retention until the ack */
 } mca_btl_ib_frag_t;
 
 typedef struct {

@@ -161,7 +161,7 @@ static inline __attribute__((always_inline)) char *
 mca_btl_ib_ring_record_open(const char *slot_end, bool checked, mca_btl_ib_record_copy_t *copy)
 {
     enum {
-        LINE = 64 /* holds a record of up to 34 bytes of payload */
+        LINE = 64 /* holds the record of the shortest messages */
     };
     char *end = (char *) (copy + 1);
     memcpy(end - LINE, slot_end - LINE, LINE);

@@ -5,7 +5,7 @@
 #include "btl_ib/transfer/btl_ib_endpoint.h"
 
 /* Packets not known to have arrived. Enough to fill a link; beyond it messages wait, and are
- * packed together when room returns. */
+ * packed together when room returns. Only a reply may go past it. */
 enum {
     BTL_IB_IN_FLIGHT = 16
 };
@@ -23,7 +23,7 @@ BTL_IB_INLINE void mca_btl_ib_copy(char *to, const char *from, size_t size)
 
 BTL_IB_INLINE bool mca_btl_ib_has_room(const mca_btl_ib_endpoint_t *endpoint)
 {
-    return endpoint->next_seq - endpoint->delivered < BTL_IB_IN_FLIGHT
+    return (endpoint->next_seq - endpoint->delivered < BTL_IB_IN_FLIGHT || endpoint->reply_waits)
            && endpoint->next_seq - endpoint->acked < BTL_IB_WINDOW && endpoint->queue_room > 0
            && mca_btl_ib_credits_allow_message(&endpoint->credits);
 }

@@ -107,17 +107,32 @@ void mca_btl_ib_piece_finish(mca_btl_ib_piece_t *piece)
     }
 }
 
+static bool next_is_for(const mca_btl_ib_endpoint_t *endpoint)
+{
+    return !opal_list_is_empty(&finished)
+           && endpoint == ((mca_btl_ib_piece_t *) opal_list_get_first(&finished))->order.endpoint;
+}
+
+/* ob1 answers each with a FIN. Those of a run for one peer are gathered into one packet. */
 int mca_btl_ib_call_back_orders(void)
 {
     int count = 0;
     for (opal_list_item_t *item; NULL != (item = opal_list_remove_first(&finished)); ++count) {
         mca_btl_ib_order_t order = ((mca_btl_ib_piece_t *) item)->order;
         opal_free_list_return_st(&pieces, (opal_free_list_item_t *) item);
+        if (next_is_for(order.endpoint)) {
+            order.endpoint->gathering = true;
+            order.endpoint->clear = false;
+            mca_btl_ib_add_chore(order.endpoint);
+        }
         if (!mca_btl_ib_transfer.closing) {
             BTL_IB_UNLOCK();
             order.callback(mca_btl_ib_transfer.upper.module, order.endpoint, order.local,
                            order.local_handle, order.context, order.data, OPAL_SUCCESS);
             BTL_IB_LOCK();
+        }
+        if (order.endpoint->gathering && !next_is_for(order.endpoint)) {
+            mca_btl_ib_flush(order.endpoint);
         }
     }
     return count;

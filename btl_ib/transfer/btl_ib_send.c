@@ -4,10 +4,14 @@
 
 #include <sys/param.h>
 
-/* ob1 may never retry a refused control message, and none is larger than this. */
-enum {
-    LARGEST_CONTROL_MESSAGE = 160
-};
+/* ob1's word to a sender that its message was matched (ACK, PUT) or fetched (FIN, which alone has
+ * an order). ob1 may never retry a refused one, and lets the receive complete while it still waits.
+ */
+static bool is_reply(uint8_t order, uint32_t flags)
+{
+    return (flags & MCA_BTL_DES_FLAGS_PRIORITY)
+           && (MCA_BTL_NO_ORDER != order || (flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK));
+}
 
 static bool may_refuse(const mca_btl_ib_endpoint_t *endpoint)
 {
@@ -15,7 +19,7 @@ static bool may_refuse(const mca_btl_ib_endpoint_t *endpoint)
 }
 
 BTL_IB_INLINE mca_btl_ib_frag_t *take_descriptor(mca_btl_ib_endpoint_t *endpoint, size_t size,
-                                                 uint32_t flags)
+                                                 uint8_t order, uint32_t flags)
 {
     size_t length = sizeof(mca_btl_ib_header_t) + size;
     mca_btl_ib_pool_t *pool = mca_btl_ib_pool_for(mca_btl_ib_pinned, length);
@@ -29,6 +33,7 @@ BTL_IB_INLINE mca_btl_ib_frag_t *take_descriptor(mca_btl_ib_endpoint_t *endpoint
         mca_btl_ib_out_of_memory();
     }
     frag->endpoint = endpoint;
+    frag->is_reply = is_reply(order, flags);
     frag->segment.seg_len = size;
     frag->base.des_flags = flags;
     frag->base.des_cbfunc = NULL;
@@ -39,15 +44,16 @@ mca_btl_base_descriptor_t *mca_btl_ib_alloc(mca_btl_base_module_t *module,
                                             mca_btl_ib_endpoint_t *endpoint, uint8_t order,
                                             size_t size, uint32_t flags)
 {
-    (void) module, (void) order;
+    (void) module;
     if (OPAL_UNLIKELY(size > endpoint->peer->buffer_size - sizeof(mca_btl_ib_header_t)
                       || size > mca_btl_ib_settings.buffer_size - sizeof(mca_btl_ib_header_t))) {
         return NULL;
     }
     BTL_IB_LOCK();
-    mca_btl_ib_frag_t *frag = size > LARGEST_CONTROL_MESSAGE && may_refuse(endpoint)
+    /* Small messages are refused along with large ones, or they would overtake them. */
+    mca_btl_ib_frag_t *frag = may_refuse(endpoint) && !is_reply(order, flags)
                                   ? NULL
-                                  : take_descriptor(endpoint, size, flags);
+                                  : take_descriptor(endpoint, size, order, flags);
     BTL_IB_UNLOCK();
     return (mca_btl_base_descriptor_t *) frag;
 }
@@ -111,6 +117,10 @@ static int submit(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_frag_t *frag, uint
     if (!endpoint->clear) {
         bool first = NULL == endpoint->waiting.head;
         mca_btl_ib_frag_push(&endpoint->waiting, frag);
+        endpoint->reply_waits |= frag->is_reply;
+        if (frag->is_reply && !endpoint->gathering) {
+            mca_btl_ib_flush(endpoint);
+        }
         if (first && NULL == endpoint->pipe) {
             mca_btl_ib_endpoint_dial(endpoint, BTL_IB_LANE_MESSAGES, false);
         }
@@ -120,6 +130,7 @@ static int submit(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_frag_t *frag, uint
     if (!mca_btl_ib_has_room(endpoint) || NULL == mca_btl_ib_frag_registration(frag)
         || !(flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP)) {
         mca_btl_ib_frag_push(&endpoint->waiting, frag);
+        endpoint->reply_waits = frag->is_reply;
         mca_btl_ib_flush(endpoint);
         return 0;
     }
@@ -144,8 +155,8 @@ int mca_btl_ib_send(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *endpoi
 
 void mca_btl_ib_send_control(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_control_t *control)
 {
-    mca_btl_ib_frag_t *frag
-        = take_descriptor(endpoint, sizeof(*control), MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
+    mca_btl_ib_frag_t *frag = take_descriptor(endpoint, sizeof(*control), MCA_BTL_NO_ORDER,
+                                              MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
     memcpy(frag->segment.seg_addr.pval, control, sizeof(*control));
     (void) submit(endpoint, frag, BTL_IB_TAG_CONTROL);
 }
@@ -163,7 +174,7 @@ BTL_IB_INLINE void copy_payload(opal_convertor_t *convertor, char *to, size_t si
 
 int mca_btl_ib_sendi_in_frag(mca_btl_ib_endpoint_t *endpoint, opal_convertor_t *convertor,
                              const void *header, size_t header_size, size_t payload_size,
-                             uint32_t flags, mca_btl_base_tag_t tag,
+                             uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                              mca_btl_base_descriptor_t **descriptor)
 {
     size_t size = header_size + payload_size;
@@ -174,12 +185,11 @@ int mca_btl_ib_sendi_in_frag(mca_btl_ib_endpoint_t *endpoint, opal_convertor_t *
                              == (frag = mca_btl_ib_take_carrier(
                                      endpoint, sizeof(mca_btl_ib_header_t) + size)))) {
         if (NULL != descriptor) {
-            /* Small messages are refused along with large ones, or they would overtake them.
-             * Control messages come without a convertor. */
+            /* Control messages come without a convertor. */
             *descriptor
                 = NULL != convertor && may_refuse(endpoint)
                       ? NULL
-                      : (mca_btl_base_descriptor_t *) take_descriptor(endpoint, size, flags);
+                      : (mca_btl_base_descriptor_t *) take_descriptor(endpoint, size, order, flags);
         }
         BTL_IB_UNLOCK();
         return OPAL_ERR_OUT_OF_RESOURCE;

@@ -255,7 +255,7 @@ static void lock_word(void)
                              window.win);
         MPI_Win_flush(job_layout.next, window.win);
         EXPECT(free_word == old, "the word at %d was not free", (int) at);
-        for (int i = 0; i < 3; i++) {
+        for (int i = 0; i < 8; i++) {
             EXPECT(writer == add_at(&window, at, 1), "the word at %d lost its writer", (int) at);
             EXPECT(writer + 1 == add_at(&window, at, -1), "the word at %d lost its reader",
                    (int) at);

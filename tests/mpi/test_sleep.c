@@ -68,6 +68,56 @@ static void receiver_sleeps(void)
     }
 }
 
+/* Each receive finds its message waiting, so the replies are made with little or no progress. */
+static void reply_then_sleep(int count, size_t size)
+{
+    int partner = job_layout.partner;
+    message_t *messages = allocate((size_t) count, sizeof(*messages));
+    if (job_layout.follows) {
+        MPI_Probe(partner, 1, job.comm, MPI_STATUS_IGNORE);
+    }
+    for (int id = 0; id < count; id++) {
+        messages[id] = (job_layout.leads ? message_send : message_receive)(partner, 0, size, id);
+    }
+    if (job_layout.leads) {
+        send_checked(partner, 1, 8, count);
+    } else {
+        receive_checked(partner, 1, 8, count);
+    }
+    messages_finish(messages, count);
+    free(messages);
+    meet_outside_mpi(job_layout.follows);
+}
+
+static void match_then_sleep(void)
+{
+    MPI_Request sends[40];
+    int partner = job_layout.partner;
+    if (job_layout.leads) {
+        for (int i = 0; i < LENGTH(sends); i++) {
+            MPI_Issend(NULL, 0, MPI_BYTE, partner, i, job.comm, &sends[i]);
+        }
+        MPI_Waitall(LENGTH(sends), sends, MPI_STATUSES_IGNORE);
+    } else {
+        MPI_Probe(partner, LENGTH(sends) - 1, job.comm, MPI_STATUS_IGNORE);
+        for (int i = 0; i < LENGTH(sends); i++) {
+            MPI_Recv(NULL, 0, MPI_BYTE, partner, i, job.comm, MPI_STATUS_IGNORE);
+        }
+    }
+    meet_outside_mpi(job_layout.follows);
+}
+
+/* Needs an SRQ: credits allow fewer replies. */
+static void receiver_of_many_sleeps(void)
+{
+    if (MPI_PROC_NULL != job_layout.partner) {
+        match_then_sleep();
+    }
+    for (int round = 0; MPI_PROC_NULL != job_layout.partner && round < 2; round++) {
+        reply_then_sleep(64, 16 * KIB);
+    }
+}
+
 /* The very first message also waits for a connection; its send may not complete before that. */
 static void first_sender_sleeps(void)
 {
@@ -88,5 +138,6 @@ const test_t sleep_tests[] = {
     {"sleep.first_send", first_sender_sleeps, TEST_FIRST},
     {"sleep.sender", sender_sleeps, 0},
     {"sleep.receiver", receiver_sleeps, 0},
+    {"sleep.receiver_of_many", receiver_of_many_sleeps, TEST_BY_NAME},
     {0},
 };
