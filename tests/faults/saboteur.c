@@ -7,6 +7,8 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <rdma/rdma_cma.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
@@ -30,7 +32,9 @@ __attribute__((constructor)) static void choose(void)
 {
     const char *rank = getenv("OMPI_COMM_WORLD_RANK");
     const char *name = getenv("SABOTAGE");
-    if (NULL != rank && NULL != name && 0 == strcmp(rank, "0")) {
+    /* Rank 0 dials, so only rank 1 accepts. */
+    if (NULL != rank && NULL != name
+        && 0 == strcmp(rank, 0 == strcmp(name, "rdma_accept") ? "1" : "0")) {
         sabotage = name;
     }
 }
@@ -39,6 +43,15 @@ static bool is(const char *name)
 {
     return 0 == strcmp(sabotage, name);
 }
+
+static bool is_in_component(const void *address)
+{
+    Dl_info place;
+    return 0 != dladdr(address, &place) && NULL != strstr(place.dli_fname, "mca_btl_ib");
+}
+
+/* For the wrapper of a call that others make too. Sets errno. */
+#define REFUSE() (is(__func__) && is_in_component(__builtin_return_address(0)) && (errno = EIO))
 
 static void *bytes_of(const struct ibv_send_wr *request)
 {
@@ -211,6 +224,38 @@ void ibv_ack_async_event(struct ibv_async_event *event)
     }
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+int getentropy(void *buffer, size_t length)
+{
+    return REFUSE() ? -1 : NEXT(getentropy)(buffer, length);
+}
+
+int eventfd(unsigned count, int flags)
+{
+    return REFUSE() ? -1 : NEXT(eventfd)(count, flags);
+}
+
+int pthread_create(pthread_t *thread, const pthread_attr_t *attr, void *(*start)(void *), void *arg)
+{
+    return REFUSE() ? EIO : NEXT(pthread_create)(thread, attr, start, arg);
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+
+int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval, size_t optlen)
+{
+    return REFUSE() ? -1 : NEXT(rdma_set_option)(id, level, optname, optval, optlen);
+}
+
+int rdma_establish(struct rdma_cm_id *id)
+{
+    return REFUSE() ? -1 : NEXT(rdma_establish)(id);
+}
+
+int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+    return REFUSE() ? -1 : NEXT(rdma_accept)(id, conn_param);
+}
+
 int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
     static int binds;
@@ -288,9 +333,7 @@ static void age(mca_btl_ib_endpoint_t *endpoint)
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 void *calloc(size_t count, size_t size)
 {
-    Dl_info caller;
-    if (sizeof(mca_btl_ib_endpoint_t) != size || 0 == dladdr(__builtin_return_address(0), &caller)
-        || NULL == strstr(caller.dli_fname, "mca_btl_ib")) {
+    if (sizeof(mca_btl_ib_endpoint_t) != size || !is_in_component(__builtin_return_address(0))) {
         return __libc_calloc(count, size);
     }
     mca_btl_ib_endpoint_t *endpoint = is("calloc") ? NULL : __libc_calloc(count, size);

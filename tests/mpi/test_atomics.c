@@ -365,7 +365,9 @@ static void long_accumulates(void)
 {
     static int32_t ones[MOST_ELEMENTS], expected[MOST_ELEMENTS];
     int target = job_layout.next;
-    window_t window = window_new(WINDOW_ALLOCATE, sizeof(ones));
+    /* On one host, an allocated window is shared memory. */
+    window_t window
+        = window_new(1 == job_layout.hosts ? WINDOW_CREATE : WINDOW_ALLOCATE, sizeof(ones));
     memset(window.base, 0, sizeof(ones));
     for (int i = 0; i < MOST_ELEMENTS; i++) {
         ones[i] = 1;
