@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <execinfo.h>
 #include <rdma/rdma_cma.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
@@ -319,6 +320,17 @@ int rdma_destroy_id(struct rdma_cm_id *id)
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 void *__libc_calloc(size_t count, size_t size);
 
+/* The suite's own calloc may stand between the component and ours. */
+static bool component_allocates(void)
+{
+    void *frames[4];
+    bool found = false;
+    for (int i = backtrace(frames, 4); i-- > 0;) {
+        found |= is_in_component(frames[i]);
+    }
+    return found;
+}
+
 static void age(mca_btl_ib_endpoint_t *endpoint)
 {
     const char *left = getenv("PACKETS_BEFORE_WRAP");
@@ -333,7 +345,7 @@ static void age(mca_btl_ib_endpoint_t *endpoint)
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 void *calloc(size_t count, size_t size)
 {
-    if (sizeof(mca_btl_ib_endpoint_t) != size || !is_in_component(__builtin_return_address(0))) {
+    if (sizeof(mca_btl_ib_endpoint_t) != size || !component_allocates()) {
         return __libc_calloc(count, size);
     }
     mca_btl_ib_endpoint_t *endpoint = is("calloc") ? NULL : __libc_calloc(count, size);
