@@ -126,3 +126,11 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
     };
     return 0;
 }
+
+/* libfabric asks this of every device, and the real one would read a provider's private data. */
+__attribute__((visibility("default"))) int efadv_query_device(struct ibv_context *context,
+                                                              void *attributes, uint32_t size)
+{
+    (void) context, (void) attributes, (void) size;
+    return EOPNOTSUPP;
+}
