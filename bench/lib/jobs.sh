@@ -156,10 +156,11 @@ record_failure() {
     echo "$1 ($2): $3" >>"$out/failures.txt"
 }
 
-# Instructions are counted once. What fails in the first round is not tried again.
+# Instructions are counted once. What fails in both of the first two rounds is not tried again.
 job_is_due() {
     [[ $round == 1 || ! $job =~ ^(instructions|scaling)$ ]] &&
-        ! grep -Eq "^$contender \((build|$job, round 1)\)" "$out/failures.txt"
+        ! grep -q "^$contender (build)" "$out/failures.txt" &&
+        (($(sort -u "$out/failures.txt" | grep -c "^$contender ($job, round [12])") < 2))
 }
 
 # A job that fails gives no samples.

@@ -19,7 +19,7 @@ print_report() {
     from_summary verdicts.awk
     if [ -s "$out/failures.txt" ]; then
         printf '\n### Did not run\n\n'
-        sed 's/^/    /' "$out/failures.txt"
+        awk '!seen[$0]++ { print "    " $0 }' "$out/failures.txt"
     fi
 }
 

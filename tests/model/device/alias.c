@@ -61,9 +61,12 @@ static offset_t share_pages(uint64_t start, uint64_t end)
     return result;
 }
 
-/* Runs in a thread of the program, which therefore is not storing to the pages meanwhile. */
+/* Only in the main thread: a store that it made while another moved the pages would be lost. */
 void alias_busy_regions(void)
 {
+    if (syscall(SYS_gettid) != getpid()) {
+        return;
+    }
     model.self->wants_alias = false;
     for (unsigned i = 0; i < model.device_count; i++) {
         shared_lock(&model.self->inbound[i].lock);
