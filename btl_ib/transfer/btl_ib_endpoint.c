@@ -37,8 +37,9 @@ mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_for(opal_process_name_t name)
 {
     BTL_IB_LOCK();
     mca_btl_ib_endpoint_t *endpoint = mca_btl_ib_endpoint_of(mca_btl_ib_peer_get(name));
+    bool reachable = endpoint->peer->pairing.path_count > 0;
     BTL_IB_UNLOCK();
-    return endpoint->peer->pairing.path_count > 0 ? endpoint : NULL;
+    return reachable ? endpoint : NULL;
 }
 
 void mca_btl_ib_endpoint_dial(mca_btl_ib_endpoint_t *endpoint, int lane, bool afresh)

@@ -45,15 +45,12 @@ mca_btl_base_descriptor_t *mca_btl_ib_alloc(mca_btl_base_module_t *module,
                                             size_t size, uint32_t flags)
 {
     (void) module;
-    if (OPAL_UNLIKELY(size > endpoint->peer->buffer_size - sizeof(mca_btl_ib_header_t)
-                      || size > mca_btl_ib_settings.buffer_size - sizeof(mca_btl_ib_header_t))) {
-        return NULL;
-    }
     BTL_IB_LOCK();
+    size_t buffer_size = MIN(endpoint->peer->buffer_size, mca_btl_ib_settings.buffer_size);
     /* Small messages are refused along with large ones, or they would overtake them. */
-    mca_btl_ib_frag_t *frag = may_refuse(endpoint) && !is_reply(order, flags)
-                                  ? NULL
-                                  : take_descriptor(endpoint, size, order, flags);
+    bool refused = size > buffer_size - sizeof(mca_btl_ib_header_t)
+                   || (may_refuse(endpoint) && !is_reply(order, flags));
+    mca_btl_ib_frag_t *frag = refused ? NULL : take_descriptor(endpoint, size, order, flags);
     BTL_IB_UNLOCK();
     return (mca_btl_base_descriptor_t *) frag;
 }

@@ -15,21 +15,24 @@ typedef struct {
     void (*body)(int number);
 } thread_t;
 
-static pthread_barrier_t start_line;
+static pthread_barrier_t together;
 static window_t window;
 
 static void *thread_main(void *argument)
 {
     const thread_t *thread = argument;
-    pthread_barrier_wait(&start_line);
+    pthread_barrier_wait(&together);
     thread->body(thread->number);
+    /* An ending thread drops its stack's pages. If a registration lies next to them, OPAL's hook
+     * takes a lock, and ThreadSanitizer, having forgotten the thread, crashes. */
+    pthread_barrier_wait(&together);
     return NULL;
 }
 
 static void run_threads(void (*body)(int number))
 {
     thread_t threads[THREADS];
-    pthread_barrier_init(&start_line, NULL, THREADS);
+    pthread_barrier_init(&together, NULL, THREADS);
     for (int i = 0; i < THREADS; i++) {
         threads[i] = (thread_t){.number = i, .body = body};
         REQUIRE(0 == pthread_create(&threads[i].handle, NULL, thread_main, &threads[i]));
@@ -37,7 +40,7 @@ static void run_threads(void (*body)(int number))
     for (int i = 0; i < THREADS; i++) {
         pthread_join(threads[i].handle, NULL);
     }
-    pthread_barrier_destroy(&start_line);
+    pthread_barrier_destroy(&together);
 }
 
 static int rounds(int full, int quick)
