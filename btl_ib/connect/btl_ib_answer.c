@@ -6,6 +6,21 @@
 
 static mca_btl_ib_connector_t *const connector = &mca_btl_ib_connector;
 
+/* The caller hears nothing and will blame the fabric, so the true cause has to be told here. */
+static void tell_of_silence(const mca_btl_ib_caller_t *caller, mca_btl_ib_cause_t cause)
+{
+    static bool told;
+    if (!told) {
+        told = true;
+        mca_btl_ib_text_t why = {0};
+        mca_btl_ib_append_cause(&why, cause);
+        mca_btl_ib_say("host %s rank %u port %s cannot answer a connection request of rank %u: %s",
+                       mca_btl_ib_host(), OPAL_PROC_MY_NAME.vpid,
+                       mca_btl_ib_port_of(caller->listener->address)->name, caller->request.vpid,
+                       why.text);
+    }
+}
+
 static void refuse(mca_btl_ib_caller_t *caller, int refusal, int error)
 {
     mca_btl_ib_handshake_t answer = caller->request;
@@ -14,8 +29,11 @@ static void refuse(mca_btl_ib_caller_t *caller, int refusal, int error)
     answer.error = error;
     answer.jobid = OPAL_PROC_MY_NAME.jobid;
     answer.vpid = OPAL_PROC_MY_NAME.vpid;
-    mca_btl_ib_cause_t ignored; /* silence also tells the caller, only later */
-    (void) caller->listener->method->answer(caller, NULL, &answer, &ignored);
+    mca_btl_ib_cause_t cause;
+    if (0 != caller->listener->method->answer(caller, NULL, &answer, &cause)
+        && BTL_IB_REFUSED_FAILED == refusal) {
+        tell_of_silence(caller, cause);
+    }
 }
 
 static int accept_caller(mca_btl_ib_caller_t *caller, mca_btl_ib_lane_t *lane,

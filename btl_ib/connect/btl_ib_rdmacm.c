@@ -183,7 +183,8 @@ static int cm_answer(mca_btl_ib_caller_t *caller, mca_btl_ib_link_t *link,
                      const mca_btl_ib_handshake_t *answer, mca_btl_ib_cause_t *cause)
 {
     if (NULL == link) {
-        return rdma_reject(caller->cm_id, answer, sizeof(*answer));
+        (void) rdma_reject(caller->cm_id, answer, sizeof(*answer)); /* or else destroying it does */
+        return 0;
     }
     struct rdma_conn_param parameters = parameters_of(link);
     if (0 != rdma_accept(caller->cm_id, &parameters)) {
