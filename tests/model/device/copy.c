@@ -52,6 +52,18 @@ static bool cross(const struct process *process, bool write, const struct iovec 
     return moved == length;
 }
 
+/* libc stores a short copy twice, which can raise again a flag that its reader has just cleared.
+ * An adapter stores each byte once. */
+static void place(void *to, const void *from, size_t length)
+{
+    atomic_thread_fence(memory_order_release);
+    if (WORD == length) {
+        memcpy(to, from, WORD);
+    } else {
+        memcpy(to, from, length);
+    }
+}
+
 /* Moves the local pieces, one after the other, to or from `offset` bytes into the remote range. */
 static bool move(const struct remote *remote, uint64_t offset, bool write,
                  const struct iovec *pieces, int count)
@@ -66,9 +78,8 @@ static bool move(const struct remote *remote, uint64_t offset, bool write,
         if (0 != region->alias) {
             char *at = shared_at(region->alias + remote->address + offset - region->start);
             for (int i = 0; i < count; at += pieces[i++].iov_len) {
-                atomic_thread_fence(memory_order_release);
-                memcpy(write ? at : pieces[i].iov_base, write ? pieces[i].iov_base : at,
-                       pieces[i].iov_len);
+                place(write ? at : pieces[i].iov_base, write ? pieces[i].iov_base : at,
+                      pieces[i].iov_len);
             }
             return true;
         }
