@@ -29,7 +29,6 @@ describe_bed() {
         [ ${#hosts[@]} -ge 2 ] || die "$hostfile names fewer than two hosts"
         bed_title="hosts ${hosts[0]} and ${hosts[1]}, $device"
         bed_measures+=(pinned startup) && bed_targets=("${bed_measures[@]}")
-        server_address=${hosts[0]}
         ;;
     esac
 }
@@ -43,6 +42,11 @@ bed_up() {
         echo "Booting $bed_title" >&2
         RIG_DIR=$(mktemp -ud) && export RIG_DIR && booted=yes
         "$top/tests/rig/rig" up --driver "$bed" --share "$out/logs"
+    elif [ "$bed" = cluster ] && among raw "${contenders[@]}"; then
+        # perftest's server is rank 0, which need not be on the first host: mpirun prefers its own.
+        port_address=$(bed_mpirun 60 1 "$bench/lib/port-address" "$device") ||
+            die "cannot look at $device through mpirun"
+        server_address=${port_address:-$(bed_mpirun 60 1 hostname)}
     fi
 }
 

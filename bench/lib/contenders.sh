@@ -47,6 +47,11 @@ openib_settings() {
     esac
 }
 
+# Open MPI 5 has no osc/pt2pt, and a job that names it does not start.
+windows_by_messages() {
+    [[ $(ompi_info) != *'osc: pt2pt'* ]] || mca osc pt2pt
+}
+
 # Sets `settings`, mpirun's arguments, and `proof`, a pattern that the job's output must match.
 # Each names one transport between hosts, so a job that cannot use it fails.
 select_contender() {
@@ -73,8 +78,9 @@ select_contender() {
         proof="tag\\(rc_[a-z0-9]*/$device"
         ;;
     libfabric)
-        mca pml cm mtl ofi osc pt2pt btl self mtl_ofi_provider_include 'verbs;ofi_rxm' \
+        mca pml cm mtl ofi btl self mtl_ofi_provider_include 'verbs;ofi_rxm' \
             opal_common_ofi_verbose 1
+        windows_by_messages
         settings+=(-x "FI_VERBS_DEVICE_NAME=${device%:*}")
         if on_rig; then
             settings+=(-x FI_UNIVERSE_SIZE=8 -x FI_VERBS_IFACE=eth0)
@@ -82,13 +88,15 @@ select_contender() {
         proof='mtl:ofi:prov: verbs;ofi_rxm'
         ;;
     tcp)
-        mca pml ob1 btl self,tcp osc pt2pt btl_base_verbose 1
+        mca pml ob1 btl self,tcp btl_base_verbose 1
+        windows_by_messages
         proof='Using tcp btl for send'
         ;;
     raw)
         perftest_options=(-d "${device%:*}" -i "${device#*:}")
         case $bed in
         rxe | siw) perftest_options+=(-R) ;;
+        cluster) perftest_options+=(${port_address:+-R}) ;;
         model) perftest_options+=(--use_old_post_send) ;;
         esac
         proof="Device *: ${device%:*}"

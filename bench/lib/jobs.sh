@@ -51,10 +51,14 @@ launch() {
     return "$status"
 }
 
-# How many messages of a size make one run of OSU or perftest.
+# How many messages of a size make one run of OSU or perftest. A small --seconds shortens it.
 messages_of_size() {
     local count=$((bed_bytes / $1))
-    echo $((count > bed_messages ? bed_messages : count < 5 ? 5 : count))
+    awk -v count=$((count > bed_messages ? bed_messages : count)) -v asked="$seconds" \
+        -v usual="$bed_seconds" 'BEGIN {
+            count *= asked < usual ? asked / usual : 1
+            print count < 5 ? 5 : int(count)
+        }'
 }
 
 # with_p2p MEASURE... Counts hardly vary, so ib's are taken in the first round only.

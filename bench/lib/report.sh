@@ -14,7 +14,7 @@ print_report() {
     echo "$(mpirun --version | sed -n '1s/.*(\(.*\))/\1/p'), started from $(nproc) cores of" \
         "$(sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo)."
     echo "Times are from $([ -n "$osu" ] && echo OSU || echo bench/p2p); raw is perftest." \
-        "Median of $rounds round(s) +- half the range."
+        "Median of $rounds round(s) +- half the range; (of N) marks fewer."
     from_summary table.awk
     from_summary verdicts.awk
     if [ -s "$out/failures.txt" ]; then

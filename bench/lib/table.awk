@@ -1,15 +1,20 @@
 # Prints one Markdown table per measure. Needs summary.awk and -v contenders="NAME...".
 
+function lost_rounds(measure, size, contender,    have) {
+    have = rounds[measure, size, contender]
+    return has(measure, size, "ib") && have < rounds[measure, size, "ib"] ? " (of " have ")" : ""
+}
+
 function cell(measure, size, contender,    key, spread) {
     key = measure SUBSEP size SUBSEP contender
     if (!(key in median)) {
         return "-"
     }
     if (rounds[key] < 2 || !median[key]) {
-        return digits(median[key])
+        return digits(median[key]) lost_rounds(measure, size, contender)
     }
     spread = (greatest[key] - least[key]) / 2 / median[key]
-    return sprintf("%s +-%.0f%%", digits(median[key]), 100 * spread)
+    return sprintf("%s +-%.0f%%", digits(median[key]), 100 * spread) lost_rounds(measure, size, contender)
 }
 
 function add_column(heading, measure, contender) {

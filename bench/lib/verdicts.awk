@@ -1,7 +1,8 @@
 # Prints a verdict for each target of the bed. Needs summary.awk and -v bed=rxe|siw|model|cluster.
 #   holds      the ratio of the medians meets the target
-#   level      it does not, but the target is to be level and the two ranges overlap
-#   MISSED     neither
+#   level      the target is to be level, the two ranges overlap, and ib is under 10% behind
+#   unclear    the same, but ib is further behind
+#   MISSED     none of these
 #   no figure  the run measured ib, but not what it is compared with
 
 function say(verdict, text) {
@@ -27,6 +28,14 @@ function best_of(rivals, measure, size,    names, n, i, best, gain) {
         }
     }
     return best
+}
+
+function that_ran(rivals, measure, size,    names, n, i, list) {
+    n = split(rivals, names, " ")
+    for (i = 1; i <= n; ++i) {
+        list = list (has(measure, size, names[i]) ? " " names[i] : "")
+    }
+    return list
 }
 
 # `goal` is "level", "below", or the ratio that ib must reach.
@@ -60,10 +69,10 @@ function compare(what, measure, size, rivals, goal,    rival, ours, theirs, rati
     verdict = meets(measure, ratio, goal) ? "holds" : "MISSED"
     if (verdict == "MISSED" && goal == "level" &&
         least[ours] <= greatest[theirs] && least[theirs] <= greatest[ours]) {
-        verdict = "level"
+        verdict = meets(measure, ratio, more_is_better(measure) ? 0.9 : 1.1) ? "level" : "unclear"
     }
     say(verdict, sprintf("%s: %.2f of %s%s (target: %s)", what, ratio, rival,
-        rivals ~ / / ? ", the best peer" : "", wording(measure, goal)))
+        rivals ~ / / ? ", the best of" that_ran(rivals, measure, size) : "", wording(measure, goal)))
 }
 
 # One line for all sizes: the worst, and every size that misses.
@@ -87,6 +96,8 @@ function no_dip(measure, goal,    i, size, rival, ratio, worst, where, misses, c
         say(misses == "" ? "holds" : "MISSED",
             sprintf("%s at %d sizes: at worst %.2f of %s (target: %s)%s", measure, compared, worst,
                 where, wording(measure, goal), misses))
+    } else if (!compared && size_count[measure] > 1 && has(measure, size, "ib")) {
+        say("no figure", measure " at every size: nothing from " peers)
     }
 }
 
@@ -108,11 +119,13 @@ function large_messages(measure, what,    i, size) {
     }
 }
 
-function model_targets() {
+function native_speed_targets() {
     compare("idle progress, 2 peers", "idle", 2, "openib", "below")
     compare("idle progress, 64 peers", "idle", 64, "openib", "below")
-    compare("8 B latency", "latency", 8, "openib", 0.9)
-    compare("8 B latency", "latency", 8, "ucx", "level")
+    if (bed == "model") {
+        compare("8 B latency", "latency", 8, "openib", 0.9)
+        compare("8 B latency", "latency", 8, "ucx", "level")
+    }
     compare("8 B message rate", "rate", 8, peers, 1.5)
     no_dip("latency", 1.05)
     no_dip("bandwidth", 0.95)
@@ -129,7 +142,6 @@ function model_targets() {
 function two_host_targets() {
     compare("8 B latency", "latency", 8, peers, "level")
     compare("8 B latency", "latency", 8, "raw", 1.15)
-    compare("8 B message rate", "rate", 8, peers, 3)
     if (has("pinned", 2, "ib")) {
         say(median["pinned", 2, "ib"] <= 2.5 ? "holds" : "MISSED",
             "pinned after first contact: " digits(median["pinned", 2, "ib"]) " MiB (target: at most 2.5)")
@@ -139,9 +151,12 @@ function two_host_targets() {
 END {
     peers = "openib ucx libfabric" # tcp is not a verbs peer
     compare("instructions inside the BTL", "instructions", 8, "openib", 0.5)
-    if (bed == "model") {
-        model_targets()
+    if (bed == "model" || bed == "cluster") {
+        native_speed_targets()
     } else {
+        compare("8 B message rate", "rate", 8, peers, 3)
+    }
+    if (bed != "model") {
         two_host_targets()
     }
     large_messages("bandwidth", "bandwidth")
