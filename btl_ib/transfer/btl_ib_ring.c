@@ -8,7 +8,7 @@
 enum {
     PACKETS_TO_EARN = 16,
     EPOCH_PACKETS = 4096, /* from peers without a ring, between reviews of those with one */
-    LEAST_INLINE = 48,
+    LEAST_INLINE = 48,    /* a short record; a write that the adapter must fetch gains little */
 };
 
 static mca_btl_ib_transfer_t *const transfer = &mca_btl_ib_transfer;
