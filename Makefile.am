@@ -52,8 +52,11 @@ test-programs: all
 
 check-local: test-programs
 
+# distclean comes here after it has emptied these folders.
 clean-local:
-	@for dir in $(btl_ib_test_dirs); do $(MAKE) $(AM_MAKEFLAGS) -C $$dir clean || exit; done
+	@for dir in $(btl_ib_test_dirs); do \
+	    test ! -f $$dir/Makefile || $(MAKE) $(AM_MAKEFLAGS) -C $$dir clean || exit; \
+	done
 
 coverage:
 	$(srcdir)/tools/coverage

@@ -64,6 +64,7 @@ on_rig() {
     local root
     root=$("$TOP/tests/port/root" "$1")
     BUILD=$(build_for "$1")
+    default_mca opal_mca_base_component_path "$BUILD/.libs:SYSTEM_DEFAULT"
     export RIG_DIR=$WORK/rig
     "$TOP/tests/rig/rig" up --root "$root" --share "$BUILD" --memory 6144
     BED=rxe WORK=$RIG_DIR/share
