@@ -157,8 +157,10 @@ BTL_IB_COLD static void tell_of_limit(size_t size, bool window)
     mca_btl_ib_append_limit_advice(&advice);
     if (window) {
         memory.refused_window = size;
-        mca_btl_ib_say("host %s rank %u: cannot pin %zu KiB for a window. %s", mca_btl_ib_host(),
-                       OPAL_PROC_MY_NAME.vpid, (size + 1023) >> 10, advice.text);
+        mca_btl_ib_say("host %s rank %u: cannot pin %zu KiB for a window%s. %s", mca_btl_ib_host(),
+                       OPAL_PROC_MY_NAME.vpid, (size + 1023) >> 10,
+                       mca_btl_ib_fabric.device_count > 1 ? " once for each adapter" : "",
+                       advice.text);
         return;
     }
     memory.told_of_limit = true;

@@ -1,5 +1,7 @@
 #include "btl_ib/transfer/btl_ib_frag.h"
 
+#include "btl_ib/fabric/btl_ib_pinning.h"
+
 #include <sys/param.h>
 
 enum {
@@ -41,7 +43,10 @@ void mca_btl_ib_frags_open(void)
 {
     size_t large = mca_btl_ib_settings.buffer_size;
     const size_t sizes[] = {BTL_IB_SMALL_FRAG, large};
-    const unsigned budgets[] = {SMALL_BUDGET, MAX(LARGE_BUDGET_BYTES / large, BTL_IB_WINDOW / 2)};
+    /* Each adapter pins them and the lists never shrink, so under a low limit leave room. */
+    size_t bytes
+        = MIN(LARGE_BUDGET_BYTES, mca_btl_ib_pinning_limit() / 8 / mca_btl_ib_fabric.device_count);
+    const unsigned budgets[] = {SMALL_BUDGET, MAX(bytes / large, BTL_IB_WINDOW / 2)};
     for (int i = 0; i < 2; ++i) {
         open_pool(&mca_btl_ib_unpinned[i], sizes[i], 0);
         open_pool(&mca_btl_ib_pinned[i], sizes[i], budgets[i]);
