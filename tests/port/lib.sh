@@ -36,6 +36,8 @@ ompi_path() {
 use_plain_mpirun() {
     default_mca opal_mca_base_component_path
     default_mca pml
+    # Debian's 6.0 prefers libfabric's PML to any BTL.
+    [[ $(ompi_info --version) != *v6.* ]] || default_mca pml ob1
     default_mca btl
     model_options --allow-leaks # libfabric then opens the devices too, and leaves them open
 }
