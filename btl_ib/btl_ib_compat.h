@@ -11,6 +11,7 @@
 #include "opal/util/proc.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #if BTL_VERSION >= 330
 #    include "opal/mca/pmix/pmix-internal.h"
@@ -60,6 +61,12 @@ static inline void mca_btl_ib_avoid_broken_memory_hooks(void)
     opal_leave_pinned = 0;
     opal_leave_pinned_pipeline = false;
 #endif
+}
+
+/* The memory hooks of 5.0 miss a shrinking of the heap, so no cache may keep what lies there. */
+static inline bool mca_btl_ib_hooks_watch(const void *address)
+{
+    return OPAL_MAJOR_VERSION < 5 || (uintptr_t) address >= (uintptr_t) sbrk(0);
 }
 
 /* A 32-bit Open MPI widens pointers as signed numbers, which spoils those above 2 GiB. */
