@@ -16,6 +16,9 @@ prepare_contenders() {
     if among ib "${contenders[@]}" && [ ! -f "$build/.libs/mca_btl_ib.so" ]; then
         die "$build has no .libs/mca_btl_ib.so"
     fi
+    # Open MPI 5 has no osc/pt2pt, and a job that names it does not start.
+    windows_by_messages=()
+    [[ $(ompi_info) != *'osc: pt2pt'* ]] || windows_by_messages=(osc pt2pt)
     openib_folder=''
     # A cluster's own openib is the one that its users have.
     if among openib "${contenders[@]}" && [ "$bed" != cluster ]; then
@@ -47,11 +50,6 @@ openib_settings() {
     esac
 }
 
-# Open MPI 5 has no osc/pt2pt, and a job that names it does not start.
-windows_by_messages() {
-    [[ $(ompi_info) != *'osc: pt2pt'* ]] || mca osc pt2pt
-}
-
 # Sets `settings`, mpirun's arguments, and `proof`, a pattern that the job's output must match.
 # Each names one transport between hosts, so a job that cannot use it fails.
 select_contender() {
@@ -80,7 +78,7 @@ select_contender() {
     libfabric)
         mca pml cm mtl ofi btl self mtl_ofi_provider_include 'verbs;ofi_rxm' \
             opal_common_ofi_verbose 1
-        windows_by_messages
+        mca "${windows_by_messages[@]}"
         settings+=(-x "FI_VERBS_DEVICE_NAME=${device%:*}")
         if on_rig; then
             settings+=(-x FI_UNIVERSE_SIZE=8 -x FI_VERBS_IFACE=eth0)
@@ -89,7 +87,7 @@ select_contender() {
         ;;
     tcp)
         mca pml ob1 btl self,tcp btl_base_verbose 1
-        windows_by_messages
+        mca "${windows_by_messages[@]}"
         proof='Using tcp btl for send'
         ;;
     raw)
