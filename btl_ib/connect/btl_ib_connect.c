@@ -134,7 +134,8 @@ static void clear_parked(void)
         serve_briefly();
     }
     while (NULL != connector->parked) {
-        mca_btl_ib_link_unpark(connector->parked); /* waits for the adapter's own time-out */
+        mca_btl_ib_call_end(connector->parked, true);
+        mca_btl_ib_link_connect_ended(connector->parked); /* waits for the adapter's own time-out */
     }
 }
 

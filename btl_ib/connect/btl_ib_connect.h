@@ -15,6 +15,7 @@
 typedef uint64_t mca_btl_ib_ms_t;
 typedef struct mca_btl_ib_peer mca_btl_ib_peer_t;
 typedef struct mca_btl_ib_lane mca_btl_ib_lane_t;
+typedef struct mca_btl_ib_call mca_btl_ib_call_t;
 
 /* One attempt at a lane, and then the connection that it became. */
 typedef struct mca_btl_ib_link {
@@ -32,6 +33,7 @@ typedef struct mca_btl_ib_link {
     mca_btl_ib_lane_t *lane; /* NULL once down */
     mca_btl_ib_handshake_t said;
     struct rdma_cm_id *cm_id;
+    mca_btl_ib_call_t *call;
     mca_btl_ib_cause_t cause;
     bool was_up, in_news;
     /* iWARP can destroy neither id nor queue pair before its connect has ended, without waiting for

@@ -184,7 +184,7 @@ void mca_btl_ib_run_timers(void)
             *at = lane->next_wanted;
         }
     }
-    connector->dialling = NULL != connector->wanted;
+    connector->dialling = NULL != connector->wanted || !LIST_EMPTY(&connector->calls);
 }
 
 static void want(mca_btl_ib_lane_t *lane)

@@ -33,18 +33,22 @@ static void hang_up(mca_btl_ib_link_t *link)
     }
 }
 
-void mca_btl_ib_link_unpark(mca_btl_ib_link_t *link)
+bool mca_btl_ib_link_connect_ended(mca_btl_ib_link_t *link)
 {
+    link->connecting = false;
+    if (NULL != link->lane) {
+        return true;
+    }
     mca_btl_ib_link_t **at = &connector->parked;
     while (link != *at) {
         at = &(*at)->next_parked;
     }
     *at = link->next_parked;
-    link->connecting = false;
     hang_up(link);
     if (link->released) {
         destroy(link);
     }
+    return false;
 }
 
 /* Differs from link to link, so that a late packet of an old one fits no new one. */

@@ -8,6 +8,7 @@
 #include "opal/class/opal_hash_table.h"
 
 #include <pthread.h>
+#include <sys/queue.h>
 
 typedef struct mca_btl_ib_method mca_btl_ib_method_t;
 
@@ -57,7 +58,8 @@ typedef struct {
     mca_btl_ib_peer_t *peers;
     mca_btl_ib_lane_t *wanted; /* lanes being dialled */
     mca_btl_ib_link_t *parked;
-    atomic_bool dialling;
+    LIST_HEAD(, mca_btl_ib_call) calls;
+    atomic_bool dialling; /* there are wanted lanes or calls */
     bool leaving;
 } mca_btl_ib_connector_t;
 
@@ -88,8 +90,17 @@ mca_btl_ib_qp_terms_t mca_btl_ib_link_terms(const mca_btl_ib_link_t *link,
                                             const mca_btl_ib_handshake_t *heard);
 void mca_btl_ib_link_up(mca_btl_ib_link_t *link);
 void mca_btl_ib_link_drop(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause);
-/* Once a parked link's connect has ended. May free it. */
-void mca_btl_ib_link_unpark(mca_btl_ib_link_t *link);
+/* False if the link was parked, and may now be freed. */
+bool mca_btl_ib_link_connect_ended(mca_btl_ib_link_t *link);
+
+/* btl_ib_call.c */
+/* `connect` runs without the lock, and sets errno if it fails. */
+int mca_btl_ib_call_start(mca_btl_ib_link_t *link, int (*connect)(mca_btl_ib_link_t *link),
+                          mca_btl_ib_cause_t *cause);
+/* Waits for the link's call, if it has one, and returns its error number. */
+int mca_btl_ib_call_end(mca_btl_ib_link_t *link, bool interrupt);
+/* Reports the calls that have failed, and interrupts those that block for a link that is down. */
+void mca_btl_ib_calls_collect(void);
 
 /* btl_ib_news.c */
 void mca_btl_ib_announce_link(mca_btl_ib_link_t *link);
@@ -110,6 +121,8 @@ void mca_btl_ib_on_trouble(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause);
 void mca_btl_ib_on_request(mca_btl_ib_caller_t *caller);
 
 /* btl_ib_service.c */
+int mca_btl_ib_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
+                            mca_btl_ib_cause_t *cause);
 int mca_btl_ib_service_start(mca_btl_ib_cause_t *cause);
 void mca_btl_ib_service_wake(void);
 /* Handles whatever is pending. */

@@ -121,6 +121,20 @@ static struct rdma_conn_param parameters_of(const mca_btl_ib_link_t *link)
                                     .qp_num = link->qp.verbs->qp_num};
 }
 
+static int send_connect(mca_btl_ib_link_t *link)
+{
+    struct rdma_conn_param parameters = parameters_of(link);
+    return rdma_connect(link->cm_id, &parameters);
+}
+
+static int start_connect(mca_btl_ib_link_t *link, mca_btl_ib_cause_t *cause)
+{
+    if (BTL_IB_IWARP == link->qp.address->wire.fabric) {
+        return mca_btl_ib_call_start(link, send_connect, cause);
+    }
+    return 0 == send_connect(link) ? 0 : mca_btl_ib_failed(cause, "rdma_connect", errno);
+}
+
 /* What rdma_cm would set on the way to `state`. Returns the mask, or -1. */
 static int attributes_for(struct rdma_cm_id *id, enum ibv_qp_state state, struct ibv_qp_attr *attr,
                           mca_btl_ib_cause_t *cause)
@@ -253,16 +267,15 @@ static void on_link_event(mca_btl_ib_link_t *link, const event_t *event)
     if (RDMA_CM_EVENT_ADDR_CHANGE == event->type || RDMA_CM_EVENT_TIMEWAIT_EXIT == event->type) {
         return; /* the first is a bond changing its active port; traffic will tell */
     }
-    if (NULL == link->lane) {
-        mca_btl_ib_link_unpark(link);
+    /* Any other event follows from the call, which is then about to return. */
+    mca_btl_ib_call_end(link, RDMA_CM_EVENT_DEVICE_REMOVAL == event->type);
+    if (!mca_btl_ib_link_connect_ended(link)) {
         return;
     }
-    link->connecting = false;
     if (ends_handshake(link, event)) {
         cm_hang_up(link);
         return;
     }
-    struct rdma_conn_param parameters = parameters_of(link);
     mca_btl_ib_cause_t cause = cause_of(event);
     switch (event->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -272,11 +285,9 @@ static void on_link_event(mca_btl_ib_link_t *link, const event_t *event)
         mca_btl_ib_failed(&cause, "rdma_resolve_route", errno);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        if (0 == rdma_connect(event->id, &parameters)) {
-            link->connecting = BTL_IB_IWARP == link->qp.address->wire.fabric;
+        if (0 == start_connect(link, &cause)) {
             return;
         }
-        mca_btl_ib_failed(&cause, "rdma_connect", errno);
         break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE: /* InfiniBand and RoCE */
     case RDMA_CM_EVENT_ESTABLISHED:      /* iWARP */

@@ -14,7 +14,7 @@ enum {
 };
 
 static mca_btl_ib_connector_t *const connector = &mca_btl_ib_connector;
-static pthread_t thread;
+static pthread_t service_thread;
 static int wake_fd = -1;
 static atomic_bool stopping;
 
@@ -116,6 +116,7 @@ void mca_btl_ib_service_once(void)
             handle_event(device, &event);
         }
     }
+    mca_btl_ib_calls_collect();
     mca_btl_ib_run_timers();
 }
 
@@ -135,6 +136,19 @@ static void *serve(void *unused)
     return unused;
 }
 
+int mca_btl_ib_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
+                            mca_btl_ib_cause_t *cause)
+{
+    /* The thread inherits the mask: signals are the application's. */
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return 0 == error ? 0 : mca_btl_ib_failed(cause, "pthread_create", error);
+}
+
 int mca_btl_ib_service_start(mca_btl_ib_cause_t *cause)
 {
     wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -142,16 +156,9 @@ int mca_btl_ib_service_start(mca_btl_ib_cause_t *cause)
         return mca_btl_ib_failed(cause, "eventfd", errno);
     }
     stopping = false;
-    /* The thread inherits the mask: signals are the application's. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, NULL, serve, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (0 != error) {
+    if (0 != mca_btl_ib_thread_start(&service_thread, serve, NULL, cause)) {
         close(wake_fd);
-        return mca_btl_ib_failed(cause, "pthread_create", error);
+        return -1;
     }
     return 0;
 }
@@ -165,7 +172,7 @@ void mca_btl_ib_service_stop(void)
 {
     stopping = true;
     mca_btl_ib_service_wake();
-    pthread_join(thread, NULL);
+    pthread_join(service_thread, NULL);
     close(wake_fd);
     wake_fd = -1;
 }

@@ -1,6 +1,8 @@
 /* rdma_cm connections, for queue pairs that the program makes and moves itself. */
 #include "cm.h"
 
+#include <poll.h>
+
 enum {
     CONNECT_DATA = 56,
     ACCEPT_DATA = 196,
@@ -125,7 +127,7 @@ static const char *host_of(const struct port *port)
         .host;
 }
 
-int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+static int send_request(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
     LOCKED;
     struct cm_id *self = (struct cm_id *) id;
@@ -153,6 +155,29 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
         process_wake(model.self);
     }
     return 0;
+}
+
+static const struct effect *stall_of(const struct rdma_cm_id *id)
+{
+    LOCKED;
+    return NULL == id->verbs
+               ? NULL
+               : fault_fires(FAULT_CM_STALL, "connect", adapter_of(id->verbs), id->port_num);
+}
+
+/* As in the kernel, a thread can be cancelled only while it waits. */
+int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+    int cancellable;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
+    const struct effect *stall = stall_of(id);
+    int result = NULL == stall ? send_request(id, conn_param) : -1;
+    pthread_setcancelstate(cancellable, NULL);
+    if (NULL != stall) {
+        (void) poll(NULL, 0, (int) (stall->duration / MILLISECOND));
+        errno = ETIMEDOUT;
+    }
+    return result;
 }
 
 /* The attributes of every step at once. The connector's path and retry count bind both ends. */

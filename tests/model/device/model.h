@@ -230,7 +230,8 @@ enum fault_kind {
     FAULT_PORT_DOWN,
     FAULT_WRITE_LATE,
     FAULT_REFUSE,
-    FAULT_CM_FAIL
+    FAULT_CM_FAIL,
+    FAULT_CM_STALL
 };
 enum fate {
     FATE_LOST,
