@@ -74,6 +74,7 @@ AC_DEFUN([BTL_IB_CHECK_LIBRARIES], [
     AS_IF([test -z "$btl_ib_problem"], [BTL_IB_CHECK_RDMACM])
     AS_IF([test -z "$btl_ib_problem"], [BTL_IB_CHECK_HWLOC])
 
+    btl_ib_LIBS="$btl_ib_LIBS -ldl"
     btl_ib_CPPFLAGS="$btl_ib_CPPFLAGS -D_GNU_SOURCE -DBTL_IB_HAVE_RDMACM=$btl_ib_have_rdmacm"
     btl_ib_CPPFLAGS="$btl_ib_CPPFLAGS -DBTL_IB_HAVE_DATA_IN_ORDER=$btl_ib_have_data_in_order"
     btl_ib_CPPFLAGS="$btl_ib_CPPFLAGS -DBTL_IB_HAVE_FORK_QUERY=$btl_ib_have_fork_query"

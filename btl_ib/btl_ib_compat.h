@@ -11,7 +11,6 @@
 #include "opal/util/proc.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #if BTL_VERSION >= 330
 #    include "opal/mca/pmix/pmix-internal.h"
@@ -63,10 +62,18 @@ static inline void mca_btl_ib_avoid_broken_memory_hooks(void)
 #endif
 }
 
-/* The memory hooks of 5.0 miss a shrinking of the heap, so no cache may keep what lies there. */
-static inline bool mca_btl_ib_hooks_watch(const void *address)
+/* In 5.0, osc/rdma lets a rank that is alone on its host compare and swap in its own window by
+ * plain loads and stores, while others use the adapter (Open MPI's pull request 14407). This
+ * parameter sends it to the adapter too, and in that series has no other effect. */
+static inline void mca_btl_ib_keep_own_swaps_atomic(void)
 {
-    return OPAL_MAJOR_VERSION < 5 || (uintptr_t) address >= (uintptr_t) sbrk(0);
+#if 5 == OPAL_MAJOR_VERSION
+    bool *by_adapter;
+    int index = mca_base_var_find("ompi", "osc", "rdma", "acc_single_intrinsic");
+    if (OPAL_SUCCESS == mca_base_var_get_value(index, (void *) &by_adapter, NULL, NULL)) {
+        *by_adapter = true; /* mca_base_var_set_value refuses it */
+    }
+#endif
 }
 
 /* A 32-bit Open MPI widens pointers as signed numbers, which spoils those above 2 GiB. */

@@ -254,6 +254,7 @@ void mca_btl_ib_module_open(void)
     if (BTL_IB_OSC_RDMA_LOCKS_ITSELF) {
         mca_btl_ib_admit_to_own_lock(module);
     }
+    mca_btl_ib_keep_own_swaps_atomic();
     error_callback = NULL;
     told_of_refusal = false;
     mca_btl_ib_transfer_open((mca_btl_ib_upper_t){module, look_up, end_job});

@@ -141,6 +141,7 @@ static void let_go(registrations_t *list)
 
 void mca_btl_ib_memory_close(void)
 {
+    mca_btl_ib_ucm_unsubscribe();
     let_go(&memory.windows);
     let_go(&memory.others);
     mca_rcache_base_module_destroy(memory.cache);
@@ -177,14 +178,17 @@ mca_btl_base_registration_handle_t *mca_btl_ib_register(void *base, size_t size,
         access |= MCA_RCACHE_ACCESS_LOCAL_WRITE | MCA_RCACHE_ACCESS_REMOTE_READ;
     }
     bool window = access & MCA_RCACHE_ACCESS_REMOTE_ATOMIC;
-    uint32_t bypass = mca_btl_ib_hooks_watch(base) ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
     mca_rcache_base_registration_t *entry = NULL;
     OPAL_THREAD_LOCK(&memory.lock);
+    if ((1 == opal_leave_pinned || opal_leave_pinned_pipeline) && mca_btl_ib_ucm_subscribe()) {
+        while (memory.cache->rcache_evict(memory.cache)) {
+        }
+    }
     /* What can never fit must not empty the cache on its way to failing. */
     int rc = (uint64_t) size * mca_btl_ib_fabric.device_count
                      > (window ? mca_btl_ib_pinning_limit() : mca_btl_ib_pinning_allowance())
                  ? OPAL_ERR_OUT_OF_RESOURCE
-                 : memory.cache->rcache_register(memory.cache, base, size, bypass, access, &entry);
+                 : memory.cache->rcache_register(memory.cache, base, size, 0, access, &entry);
     if (OPAL_UNLIKELY(OPAL_ERR_OUT_OF_RESOURCE == rc)) {
         tell_of_limit(size, window);
     } else if (window) {

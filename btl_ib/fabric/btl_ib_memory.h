@@ -46,4 +46,8 @@ void mca_btl_ib_memory_trim(void);
 void mca_btl_ib_memory_back_list(opal_free_list_t *list);
 opal_free_list_item_t *mca_btl_ib_memory_grow_list(opal_free_list_t *list);
 
+/* btl_ib_ucm.c. True once, when UCX has appeared: pages may have changed unheard until then. */
+bool mca_btl_ib_ucm_subscribe(void);
+void mca_btl_ib_ucm_unsubscribe(void);
+
 #endif

@@ -357,6 +357,38 @@ static void exact_counter(void)
     }
 }
 
+/* With no lock to take in between, rank 0's swaps in its own memory meet those that arrive. */
+static void swap_without_pause(window_kind_t kind)
+{
+    const int each = 2 + scaled(8000, 400) / job.size;
+    window_t window = window_new(kind, sizeof(int64_t));
+    const MPI_Aint at = window_offset(&window, 0, 0);
+    int64_t *count = (int64_t *) window.base, guess = 0, old;
+    *count = 0;
+    MPI_Win_lock_all(0, window.win);
+    MPI_Barrier(job.comm);
+    for (int done = 0; done < each;) {
+        int64_t value = guess + 1;
+        MPI_Compare_and_swap(&value, &guess, &old, MPI_INT64_T, 0, at, window.win);
+        MPI_Win_flush(0, window.win);
+        window_count(&window, 0, sizeof(value));
+        done += old == guess;
+        guess = old == guess ? value : old;
+    }
+    MPI_Win_unlock_all(window.win);
+    MPI_Barrier(job.comm);
+    EXPECT(0 != job.rank || (int64_t) each * job.size == *count, "counted %lld of %d",
+           (long long) *count, each * job.size);
+    window_free(&window);
+}
+
+static void contended_swaps(void)
+{
+    for (window_kind_t kind = 0; kind < WINDOW_KINDS; kind++) {
+        swap_without_pause(kind);
+    }
+}
+
 #define MOST_ELEMENTS 16384
 #define EPOCHS        4
 
@@ -390,11 +422,8 @@ static void long_accumulates(void)
 }
 
 const test_t atomic_tests[] = {
-    {"atomics.operations", every_operation, 0},
-    {"atomics.compare_swap", compare_and_swap, 0},
-    {"atomics.lock_word", lock_word, 0},
-    {"atomics.own_window", in_own_window, TEST_IDLE},
-    {"atomics.counter", exact_counter, 0},
-    {"atomics.long", long_accumulates, 0},
-    {0},
+    {"atomics.operations", every_operation, 0}, {"atomics.compare_swap", compare_and_swap, 0},
+    {"atomics.lock_word", lock_word, 0},        {"atomics.own_window", in_own_window, TEST_IDLE},
+    {"atomics.counter", exact_counter, 0},      {"atomics.contended", contended_swaps, 0},
+    {"atomics.long", long_accumulates, 0},      {0},
 };

@@ -7,7 +7,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 static void large_messages_are_not_copied(void)
 {
@@ -35,8 +34,7 @@ static void registrations_are_reused(void)
 {
     const size_t size = 256 * KIB;
     const int count = 20;
-    /* Mapped, because the heap is not cached from Open MPI 5.0 on. */
-    unsigned char *out = map_pages(size), *in = map_pages(size);
+    unsigned char *out = buffer_new(size, 0), *in = buffer_new(size, 0);
     shift_buffers(out, in, size, 0, count);
     count_t made = counter("registrations");
     for (int id = 0; id < count; id++) {
@@ -50,8 +48,8 @@ static void registrations_are_reused(void)
     bool right = made < count / 4; /* a few may come from ib's own buffers growing */
 #endif
     EXPECT(right, "%llu registrations for %d reuses of two buffers", made, count);
-    munmap(in, size);
-    munmap(out, size);
+    buffer_free(in, size);
+    buffer_free(out, size);
 }
 
 static unsigned long allocations_for_small_messages(int count)

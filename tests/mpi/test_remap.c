@@ -4,9 +4,11 @@
 #include "harness/message.h"
 #include "harness/payload.h"
 
+#include <dlfcn.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define SIZE   (256 * KIB)
 #define ROUNDS 6
@@ -84,6 +86,20 @@ static void after_madvise(void)
     shift_while_replacing(discard);
 }
 
+/* Only the top of the heap can be given back, so a block that malloc has built on is left there. */
+static void after_heap_shrinks(void)
+{
+    const intptr_t size = 2 * SIZE;
+    int shrinks = 0;
+    for (int id = 0; id < ROUNDS; id++) {
+        unsigned char *block = sbrk(size);
+        REQUIRE(-1 != (intptr_t) block);
+        shift_and_expect_registration(block, block + SIZE, id);
+        shrinks += block + size == sbrk(0) && -1 != (intptr_t) sbrk(-size);
+    }
+    EXPECT(shrinks > 1, "the heap shrank only %d times", shrinks);
+}
+
 /* The allocator decides whether pages go back to the kernel, so only the data is checked. */
 static void after_free(void)
 {
@@ -100,8 +116,31 @@ static void after_free(void)
     }
 }
 
+static void ignore_event(void)
+{
+}
+
+/* As when a program loads UCX for its own use. Asking for an event makes libucm take the hooks. */
+static void unmap_behind_ucx(unsigned char *buffer)
+{
+    static void *ucx;
+    if (NULL == ucx) {
+        REQUIRE(NULL == dlopen("libucm.so.0", RTLD_LAZY | RTLD_NOLOAD));
+        REQUIRE(NULL != (ucx = dlopen("libucs.so.0", RTLD_NOW)));
+        signed char (*set)(int, int, void (*)(void), void *) = dlsym(ucx, "ucm_set_event_handler");
+        REQUIRE(0 == set(1 << 17, 0, ignore_event, NULL));
+    }
+    unmap_all(buffer);
+}
+
+static void after_loading_ucx(void)
+{
+    shift_while_replacing(unmap_behind_ucx);
+}
+
 const test_t remap_tests[] = {
-    {"remap.munmap", after_munmap, 0}, {"remap.partial_munmap", after_partial_munmap, 0},
-    {"remap.mremap", after_mremap, 0}, {"remap.madvise", after_madvise, 0},
-    {"remap.free", after_free, 0},     {0},
+    {"remap.munmap", after_munmap, 0},         {"remap.partial_munmap", after_partial_munmap, 0},
+    {"remap.mremap", after_mremap, 0},         {"remap.madvise", after_madvise, 0},
+    {"remap.heap", after_heap_shrinks, 0},     {"remap.free", after_free, 0},
+    {"ucx.loaded_late", after_loading_ucx, 0}, {0},
 };
