@@ -59,7 +59,10 @@ create_fabric() {
 # Runs a command, passes signals on to it, and exits with its status once it has ended.
 supervise() {
     local child status=0
-    env --default-signal=INT,QUIT "$@" <&0 &
+    set -- env --default-signal=INT,QUIT "$@"
+    # The component, like the kernel, takes this capability to lift the limit.
+    [[ -z ${IBMODEL_MEMLOCK-} ]] || ((EUID != 0)) || set -- setpriv --bounding-set=-ipc_lock "$@"
+    "$@" <&0 &
     child=$!
     trap 'kill -TERM "$child" 2>/dev/null' INT TERM HUP
     wait "$child" || status=$?
