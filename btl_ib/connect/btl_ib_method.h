@@ -45,6 +45,11 @@ struct mca_btl_ib_method {
     int (*answer)(mca_btl_ib_caller_t *caller, mca_btl_ib_link_t *link,
                   const mca_btl_ib_handshake_t *answer, mca_btl_ib_cause_t *cause);
     void (*hang_up)(mca_btl_ib_link_t *link); /* optional */
+
+    /* Only for btl_ib_call.c. The first runs without the lock, and sets errno if it fails; the
+     * second tells afterwards whether the request has gone out. */
+    int (*connect)(mca_btl_ib_link_t *link);
+    bool (*is_out)(mca_btl_ib_link_t *link);
 };
 
 extern const mca_btl_ib_method_t mca_btl_ib_method_ud, mca_btl_ib_method_rdmacm;
@@ -94,11 +99,10 @@ void mca_btl_ib_link_drop(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause);
 bool mca_btl_ib_link_connect_ended(mca_btl_ib_link_t *link);
 
 /* btl_ib_call.c */
-/* `connect` runs without the lock, and sets errno if it fails. */
-int mca_btl_ib_call_start(mca_btl_ib_link_t *link, int (*connect)(mca_btl_ib_link_t *link),
-                          mca_btl_ib_cause_t *cause);
-/* Waits for the link's call, if it has one, and returns its error number. */
-int mca_btl_ib_call_end(mca_btl_ib_link_t *link, bool interrupt);
+/* Runs the method's `connect`. False if no thread can be had. */
+bool mca_btl_ib_call_start(mca_btl_ib_link_t *link);
+/* Waits for the link's call, if it has one. */
+void mca_btl_ib_call_end(mca_btl_ib_link_t *link, bool interrupt);
 /* Reports the calls that have failed, and interrupts those that block for a link that is down. */
 void mca_btl_ib_calls_collect(void);
 
@@ -121,8 +125,8 @@ void mca_btl_ib_on_trouble(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause);
 void mca_btl_ib_on_request(mca_btl_ib_caller_t *caller);
 
 /* btl_ib_service.c */
-int mca_btl_ib_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
-                            mca_btl_ib_cause_t *cause);
+/* Returns an error number. */
+int mca_btl_ib_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 int mca_btl_ib_service_start(mca_btl_ib_cause_t *cause);
 void mca_btl_ib_service_wake(void);
 /* Handles whatever is pending. */

@@ -121,7 +121,7 @@ static struct rdma_conn_param parameters_of(const mca_btl_ib_link_t *link)
                                     .qp_num = link->qp.verbs->qp_num};
 }
 
-static int send_connect(mca_btl_ib_link_t *link)
+static int cm_connect(mca_btl_ib_link_t *link)
 {
     struct rdma_conn_param parameters = parameters_of(link);
     return rdma_connect(link->cm_id, &parameters);
@@ -129,10 +129,13 @@ static int send_connect(mca_btl_ib_link_t *link)
 
 static int start_connect(mca_btl_ib_link_t *link, mca_btl_ib_cause_t *cause)
 {
-    if (BTL_IB_IWARP == link->qp.address->wire.fabric) {
-        return mca_btl_ib_call_start(link, send_connect, cause);
+    bool iwarp = BTL_IB_IWARP == link->qp.address->wire.fabric;
+    /* A shortage of threads must not count against the path, and few calls block. */
+    if (!(iwarp && mca_btl_ib_call_start(link)) && 0 != cm_connect(link)) {
+        return mca_btl_ib_failed(cause, "rdma_connect", errno);
     }
-    return 0 == send_connect(link) ? 0 : mca_btl_ib_failed(cause, "rdma_connect", errno);
+    link->connecting = iwarp;
+    return 0;
 }
 
 /* What rdma_cm would set on the way to `state`. Returns the mask, or -1. */
@@ -144,6 +147,15 @@ static int attributes_for(struct rdma_cm_id *id, enum ibv_qp_state state, struct
     return 0 == rdma_init_qp_attr(id, attr, &mask)
                ? mask
                : mca_btl_ib_failed(cause, "rdma_init_qp_attr", errno);
+}
+
+/* The kernel suggests no access for an iWARP id until it has a connection, made or pending. */
+static bool cm_is_out(mca_btl_ib_link_t *link)
+{
+    struct ibv_qp_attr attr;
+    mca_btl_ib_cause_t ignored;
+    return attributes_for(link->cm_id, IBV_QPS_INIT, &attr, &ignored) >= 0
+           && 0 != attr.qp_access_flags;
 }
 
 /* The kernel finishes an iWARP queue pair itself; the accepting end takes it to RTR first. */
@@ -331,4 +343,6 @@ const mca_btl_ib_method_t mca_btl_ib_method_rdmacm = {
     .join = cm_join,
     .answer = cm_answer,
     .hang_up = cm_hang_up,
+    .connect = cm_connect,
+    .is_out = cm_is_out,
 };

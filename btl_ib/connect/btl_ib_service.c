@@ -41,7 +41,7 @@ static void leave_port(const mca_btl_ib_port_t *port)
                 mca_btl_ib_abandon_path(peer, i, (mca_btl_ib_cause_t){"the port went down", 0});
             }
         }
-        if (peer->pairing.path_count > 1) {
+        if (peer->pairing.path_count > 1 && !connector->leaving) {
             mca_btl_ib_notify(peer);
         }
     }
@@ -136,8 +136,7 @@ static void *serve(void *unused)
     return unused;
 }
 
-int mca_btl_ib_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
-                            mca_btl_ib_cause_t *cause)
+int mca_btl_ib_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
 {
     /* The thread inherits the mask: signals are the application's. */
     sigset_t all;
@@ -146,7 +145,7 @@ int mca_btl_ib_thread_start(pthread_t *thread, void *(*run)(void *), void *argum
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return 0 == error ? 0 : mca_btl_ib_failed(cause, "pthread_create", error);
+    return error;
 }
 
 int mca_btl_ib_service_start(mca_btl_ib_cause_t *cause)
@@ -156,9 +155,10 @@ int mca_btl_ib_service_start(mca_btl_ib_cause_t *cause)
         return mca_btl_ib_failed(cause, "eventfd", errno);
     }
     stopping = false;
-    if (0 != mca_btl_ib_thread_start(&service_thread, serve, NULL, cause)) {
+    int error = mca_btl_ib_thread_start(&service_thread, serve, NULL);
+    if (0 != error) {
         close(wake_fd);
-        return -1;
+        return mca_btl_ib_failed(cause, "pthread_create", error);
     }
     return 0;
 }

@@ -15,7 +15,7 @@ enum {
     BTL_IB_PARTITION = 0x7fff,
 };
 
-/* In order of preference. */
+/* In order of preference, at equal speed. */
 enum {
     BTL_IB_INFINIBAND,
     BTL_IB_ROCE,
@@ -26,9 +26,10 @@ enum {
     BTL_IB_ADDRESS_ROCE_V1 = 1 << 0,
     BTL_IB_ADDRESS_NEEDS_GRH = 1 << 1,
     BTL_IB_ADDRESS_HAS_SRQ = 1 << 2,
-    BTL_IB_ADDRESS_SPARE = 1 << 3,    /* open only so that any two ranks can pair */
-    BTL_IB_ADDRESS_ATOMICS = 1 << 4,  /* on the one adapter that does this host's atomics */
-    BTL_IB_ADDRESS_UNROUTED = 1 << 5, /* its interface has no route out of the subnet */
+    BTL_IB_ADDRESS_SPARE = 1 << 3,      /* open only so that any two ranks can pair */
+    BTL_IB_ADDRESS_ATOMICS = 1 << 4,    /* on the one adapter that does this host's atomics */
+    BTL_IB_ADDRESS_UNROUTED = 1 << 5,   /* its interface has no route out of the subnet */
+    BTL_IB_ADDRESS_MORE_PORTS = 1 << 6, /* its process has left usable ports closed */
 };
 
 /* Goes on the wire. */

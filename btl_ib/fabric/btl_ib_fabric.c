@@ -57,6 +57,13 @@ bool mca_btl_ib_fabric_open(mca_btl_ib_survey_t *survey, const mca_btl_ib_rankin
 {
     memset(fabric, 0, sizeof(*fabric));
     int anchor_adapter = survey->ports[ranking->anchor].adapter;
+    int usable = 0;
+    for (int i = 0; i < survey->port_count; ++i) {
+        if ('\0' == survey->ports[i].passed_over[0]) {
+            fabric->several_adapters |= anchor_adapter != survey->ports[i].adapter;
+            ++usable;
+        }
+    }
     for (int i = 0; i < ranking->count; ++i) {
         mca_btl_ib_surveyed_port_t *port = &survey->ports[ranking->ports[i]];
         mca_btl_ib_device_t *device = open_device(survey, port);
@@ -67,11 +74,8 @@ bool mca_btl_ib_fabric_open(mca_btl_ib_survey_t *survey, const mca_btl_ib_rankin
         bool atomics = anchor_adapter == port->adapter && mca_btl_ib_has_atomics(device);
         add_port(port, device,
                  (i >= ranking->rail_count ? BTL_IB_ADDRESS_SPARE : 0)
-                     | (atomics ? BTL_IB_ADDRESS_ATOMICS : 0));
-    }
-    for (int i = 0; i < survey->port_count; ++i) {
-        const mca_btl_ib_surveyed_port_t *port = &survey->ports[i];
-        fabric->several_adapters |= '\0' == port->passed_over[0] && anchor_adapter != port->adapter;
+                     | (atomics ? BTL_IB_ADDRESS_ATOMICS : 0)
+                     | (usable > ranking->count ? BTL_IB_ADDRESS_MORE_PORTS : 0));
     }
     return true;
 }

@@ -109,8 +109,7 @@ static int compare_links(const pair_t *x, const pair_t *y)
 {
     uint32_t x_speed = MIN(x->a->speed, x->b->speed);
     uint32_t y_speed = MIN(y->a->speed, y->b->speed);
-    return x->a->fabric != y->a->fabric ? x->a->fabric - y->a->fabric
-                                        : (y_speed > x_speed) - (y_speed < x_speed);
+    return x_speed == y_speed ? x->a->fabric - y->a->fabric : (y_speed > x_speed ? 1 : -1);
 }
 
 static int compare_quality(const pair_t *x, const pair_t *y)
@@ -252,6 +251,14 @@ static int add_fallbacks(const candidates_t *candidates, pair_t *paths, int coun
     return count;
 }
 
+static const char *reason_for(affinity_t best, unsigned flags)
+{
+    return best <= NO_ROUTE && (flags & BTL_IB_ADDRESS_MORE_PORTS)
+               ? "the ports that they have opened cannot reach each other, but there are more; "
+                 "name a shared one in btl_ib_if_include, or raise btl_ib_max_rails"
+               : reasons[best];
+}
+
 void mca_btl_ib_pair(const mca_btl_ib_address_t *local, int local_count,
                      const mca_btl_ib_address_t *remote, int remote_count, bool leading,
                      mca_btl_ib_pairing_t *pairing)
@@ -268,11 +275,11 @@ void mca_btl_ib_pair(const mca_btl_ib_address_t *local, int local_count,
     pair_t paths[BTL_IB_MAX_PATHS];
     int rails = match_rails(&candidates, paths);
     int count = add_fallbacks(&candidates, paths, rails);
-    *pairing = (mca_btl_ib_pairing_t){.path_count = count,
-                                      .rail_count = rails,
-                                      .reason = reasons[candidates.best],
-                                      .misconfigured = OTHER_METHOD <= candidates.best
-                                                       && candidates.best < SAME_LINK};
+    *pairing = (mca_btl_ib_pairing_t){
+        .path_count = count,
+        .rail_count = rails,
+        .reason = reason_for(candidates.best, local->flags | remote->flags),
+        .misconfigured = OTHER_METHOD <= candidates.best && candidates.best < SAME_LINK};
     for (int i = 0; i < count; ++i) {
         pairing->paths[i].local = (leading ? paths[i].a : paths[i].b) - local;
         pairing->paths[i].remote = (leading ? paths[i].b : paths[i].a) - remote;

@@ -3,27 +3,29 @@
 #include <string.h>
 
 /* What does not depend on the rank. Negative when `a` is better. */
-static int compare_links(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b)
+static int compare_links(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b,
+                         bool fabric_first)
 {
     bool a_weak = mca_btl_ib_address_grade(a) >= BTL_IB_LAST_RESORT;
     bool b_weak = mca_btl_ib_address_grade(b) >= BTL_IB_LAST_RESORT;
     if (a_weak != b_weak) {
         return a_weak - b_weak;
     }
-    if (a->fabric != b->fabric) {
+    if (a->fabric != b->fabric && (fabric_first || a->speed == b->speed)) {
         return a->fabric - b->fabric;
     }
     return (b->speed > a->speed) - (b->speed < a->speed);
 }
 
-/* The lowest address breaks ties, so that hosts agree on a subnet whatever their device order. */
+/* The best fabric and then the lowest address, so that hosts agree on a subnet whatever their
+ * device order, and whatever fast Ethernet some of them have beside InfiniBand. */
 static int find_anchor(const mca_btl_ib_contender_t *contenders, int count)
 {
     int best = 0;
     for (int i = 1; i < count; ++i) {
         const mca_btl_ib_address_t *a = &contenders[i].address;
         const mca_btl_ib_address_t *b = &contenders[best].address;
-        int order = compare_links(a, b);
+        int order = compare_links(a, b, true);
         if ((0 != order ? order : memcmp(a->gid, b->gid, 16)) < 0) {
             best = i;
         }
@@ -44,7 +46,7 @@ static bool is_taken(const mca_btl_ib_ranking_t *ranking, int contender)
 static int compare_contenders(const mca_btl_ib_contender_t *contenders, int a, int b,
                               const mca_btl_ib_ranking_t *ranking)
 {
-    int order = compare_links(&contenders[a].address, &contenders[b].address);
+    int order = compare_links(&contenders[a].address, &contenders[b].address, false);
     if (0 != order) {
         return order;
     }

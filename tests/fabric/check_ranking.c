@@ -28,7 +28,11 @@ static void order_of_merits(void)
     ports[2].address.speed *= 2;
     CHECK(2 == rank_ports(ports, 3, 4, 0).ports[2]); /* and has a proper address */
     ports[2].address = infiniband(0, "fe80::1", 0x7fff);
-    CHECK(2 == rank_ports(ports, 3, 2, 0).ports[0]);
+    ports[2].address.speed = ports[0].address.speed;
+    CHECK(2 == rank_ports(ports, 3, 2, 0).ports[0]); /* InfiniBand wins a tie */
+    ports[2].address.speed /= 2;
+    mca_btl_ib_ranking_t ranking = rank_ports(ports, 3, 2, 0);
+    CHECK(2 == ranking.anchor && 2 == ranking.ports[2]); /* and stays the common port */
 }
 
 static void local_ranks_spread(void)

@@ -2,12 +2,13 @@
  * Every rank moves one checked message of each kind to or from every other rank. OPERATION is send,
  * strided (a send that cannot go by RDMA), put or get.
  * With busy:COUNT, rank 0 has a few small exchanges with each other rank, COUNT with the last, and
- * a few with each again. */
+ * a few with each again. With sleep:SECONDS, every rank does that. */
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static int rank, ranks;
 
@@ -110,6 +111,8 @@ int main(int argc, char **argv)
             converse_with_each();
             converse(ranks - 1, amount);
             converse_with_each();
+        } else if (0 == strcmp(argv[i], "sleep")) {
+            sleep(amount);
         } else {
             exchange(argv[i], amount);
         }

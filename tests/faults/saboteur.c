@@ -238,6 +238,11 @@ int eventfd(unsigned count, int flags)
 
 int pthread_create(pthread_t *thread, const pthread_attr_t *attr, void *(*start)(void *), void *arg)
 {
+    static atomic_int threads;
+    if (is("one_thread") && is_in_component(__builtin_return_address(0)) && threads++ > 0) {
+        puts("refused a thread");
+        return EAGAIN;
+    }
     return REFUSE() ? EIO : NEXT(pthread_create)(thread, attr, start, arg);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -165,18 +165,28 @@ static const struct effect *stall_of(const struct rdma_cm_id *id)
                : fault_fires(FAULT_CM_STALL, "connect", adapter_of(id->verbs), id->port_num);
 }
 
-/* As in the kernel, a thread can be cancelled only while it waits. */
+static void wait_out(const struct effect *stall)
+{
+    (void) poll(NULL, 0, (int) (stall->duration / MILLISECOND));
+}
+
+/* A thread can be cancelled while it waits for TCP, or else only once the work is done. */
 int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
     int cancellable;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
     const struct effect *stall = stall_of(id);
-    int result = NULL == stall ? send_request(id, conn_param) : -1;
-    pthread_setcancelstate(cancellable, NULL);
-    if (NULL != stall) {
-        (void) poll(NULL, 0, (int) (stall->duration / MILLISECOND));
-        errno = ETIMEDOUT;
+    if (NULL != stall && FATE_LATE != stall->fate) {
+        pthread_setcancelstate(cancellable, NULL);
+        wait_out(stall);
+        return cm_result(ETIMEDOUT);
     }
+    if (NULL != stall) {
+        wait_out(stall);
+    }
+    int result = send_request(id, conn_param);
+    pthread_setcancelstate(cancellable, NULL);
+    pthread_testcancel();
     return result;
 }
 
@@ -201,7 +211,7 @@ static struct ibv_qp_attr connection_attributes(const struct cm_id *id)
         .rnr_retry = id->peer.param.rnr_retry_count,
     };
     attr.ah_attr.grh.traffic_class = connector->tos;
-    if (is_iwarp(id)) {
+    if (id->state >= CM_CONNECTING && is_iwarp(id)) {
         attr.qp_access_flags = REMOTE_ACCESS | IBV_ACCESS_REMOTE_ATOMIC;
     } else if (id->state >= CM_CONNECTING) {
         attr.qp_access_flags = 0 == attr.max_dest_rd_atomic
@@ -351,6 +361,9 @@ void cm_qp_closed(uint32_t qpn)
 /* What destroying an id tells the peer. */
 void cm_abandon(struct cm_id *id)
 {
+    if (CM_CONNECTING == id->state && is_iwarp(id)) {
+        trace("destroy_id would wait for the answer to its connect");
+    }
     if (NULL != id->listener) {
         shared_lock(&fabric->lock);
         id->listener->id = 0;

@@ -122,7 +122,7 @@ static void parse_fault(const char *name, char *settings)
                             .at = NEVER,
                             .count = FAULT_PORT_DOWN == kind ? 1 : NEVER,
                             .random = hash_bytes(1, identity, sizeof(identity)),
-                            .fate = FATE_RANDOM,
+                            .fate = FAULT_CM_STALL == kind ? FATE_LOST : FATE_RANDOM,
                             .effect = {kinds[kind].duration, IBV_WC_RETRY_EXC_ERR, FATE_LOST}};
     for (char *word, *value; NULL != (word = strtok_r(settings, " \t\n", &settings));) {
         if (!setting_split(word, &value)) {
