@@ -7,6 +7,7 @@
 #include "opal/class/opal_free_list.h"
 #include "opal/mca/base/mca_base_framework.h"
 #include "opal/mca/btl/btl.h"
+#include "opal/mca/rcache/base/base.h"
 #include "opal/runtime/opal_params.h"
 #include "opal/util/proc.h"
 
@@ -62,12 +63,22 @@ static inline void mca_btl_ib_avoid_broken_memory_hooks(void)
 #endif
 }
 
-/* In 5.0, osc/rdma lets a rank that is alone on its host compare and swap in its own window by
- * plain loads and stores, while others use the adapter (Open MPI's pull request 14407). This
- * parameter sends it to the adapter too, and in that series has no other effect. */
+/* Open MPI removes its memory hooks when the last session ends, but goes on believing in them. Call
+ * this before making a cache. */
+static inline void mca_btl_ib_renew_memory_hooks(bool first_session)
+{
+#if OPAL_MAJOR_VERSION >= 5
+    mca_rcache_base_used_mem_hooks &= first_session;
+#endif
+    (void) first_session;
+}
+
+/* From 4.1.5 until 6.0, osc/rdma lets a rank that is alone on its host compare and swap in its own
+ * window by plain loads and stores, while others use the adapter (Open MPI's pull request 14407).
+ * This parameter sends it to the adapter too. From 4.1.1 on it has no other effect. */
 static inline void mca_btl_ib_keep_own_swaps_atomic(void)
 {
-#if 5 == OPAL_MAJOR_VERSION
+#if 5 == OPAL_MAJOR_VERSION || (4 == OPAL_MAJOR_VERSION && OPAL_RELEASE_VERSION > 0)
     bool *by_adapter;
     int index = mca_base_var_find("ompi", "osc", "rdma", "acc_single_intrinsic");
     if (OPAL_SUCCESS == mca_base_var_get_value(index, (void *) &by_adapter, NULL, NULL)) {

@@ -122,6 +122,7 @@ static int add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **
                      mca_btl_ib_endpoint_t **endpoints, opal_bitmap_t *reachable)
 {
     (void) module;
+    mca_btl_ib_keep_own_swaps_atomic(); /* 4.1 opens osc/rdma only after it has started us */
     /* A peer may dial before it is added here. Only a job within one host can wait for a window. */
     bool expect_calls
         = NULL != reachable && (!shared_memory_outranks_us() || mca_btl_ib_job_spans_hosts());
@@ -254,7 +255,6 @@ void mca_btl_ib_module_open(void)
     if (BTL_IB_OSC_RDMA_LOCKS_ITSELF) {
         mca_btl_ib_admit_to_own_lock(module);
     }
-    mca_btl_ib_keep_own_swaps_atomic();
     error_callback = NULL;
     told_of_refusal = false;
     mca_btl_ib_transfer_open((mca_btl_ib_upper_t){module, look_up, end_job});

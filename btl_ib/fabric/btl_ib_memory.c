@@ -2,8 +2,6 @@
 
 #include "btl_ib/fabric/btl_ib_pinning.h"
 
-#include "opal/mca/rcache/base/base.h"
-
 #include <errno.h>
 
 /* Free lists ask for every access; this flag tells their registrations apart. RESV0 is grdma's. */
@@ -18,7 +16,7 @@ static struct {
     opal_mutex_t lock;
     registrations_t windows, others;
     bool relaxed_ordering;
-    bool told_of_limit;
+    bool opened_before, told_of_limit;
     size_t refused_window; /* its size, until another window is pinned */
 } memory;
 
@@ -113,6 +111,8 @@ bool mca_btl_ib_memory_open(void)
                                              .register_mem = pin_everywhere,
                                              .deregister_mem = unpin_everywhere};
     mca_btl_ib_avoid_broken_memory_hooks();
+    mca_btl_ib_renew_memory_hooks(!memory.opened_before);
+    memory.opened_before = true;
     memory.cache = mca_rcache_base_module_create("grdma", NULL, &resources);
     if (NULL == memory.cache) {
         return false;

@@ -10,7 +10,7 @@ flags=()
 if [[ -d $headers/opal/mca/threads ]]; then
     pmix=$(pkg-config --cflags --libs pmix)
     read -ra flags <<<"$pmix"
-    flags+=(-idirafter "$here/../../stand-ins")
+    flags+=(-idirafter "$here/../../stand-ins" -idirafter "$here/stand-ins")
 fi
 
 mpicc -O2 -shared -fPIC -fvisibility=hidden -Wl,-z,now -isystem "$headers" "$here"/btl_hello_*.c \

@@ -1,4 +1,5 @@
 /* Accumulates with every operation and type, and counters that every rank contends for. */
+#include "harness/counters.h"
 #include "harness/payload.h"
 #include "harness/window.h"
 
@@ -389,6 +390,28 @@ static void contended_swaps(void)
     }
 }
 
+/* A swap by the CPU would race with the adapter's. It shows as two atomics, for osc/rdma's lock. */
+static void own_swaps_take_no_short_cut(void)
+{
+    const int64_t swaps = 100;
+    window_t window = window_new(WINDOW_ALLOCATE, sizeof(swaps));
+    *(int64_t *) window.base = 0;
+    MPI_Win_lock_all(0, window.win);
+    MPI_Barrier(job.comm);
+    count_t before = counter("atomics");
+    for (int64_t value = 1, old = 0; 0 == job.rank && value <= swaps; value++) {
+        int64_t guess = value - 1;
+        MPI_Compare_and_swap(&value, &guess, &old, MPI_INT64_T, 0, 0, window.win);
+        MPI_Win_flush(0, window.win);
+        EXPECT(guess == old, "swap %lld found %lld", (long long) value, (long long) old);
+    }
+    count_t made = counter("atomics") - before;
+    EXPECT(made <= (count_t) swaps, "%llu atomics for %lld swaps", made, (long long) swaps);
+    MPI_Barrier(job.comm);
+    MPI_Win_unlock_all(window.win);
+    window_free(&window);
+}
+
 #define MOST_ELEMENTS 16384
 #define EPOCHS        4
 
@@ -422,8 +445,13 @@ static void long_accumulates(void)
 }
 
 const test_t atomic_tests[] = {
-    {"atomics.operations", every_operation, 0}, {"atomics.compare_swap", compare_and_swap, 0},
-    {"atomics.lock_word", lock_word, 0},        {"atomics.own_window", in_own_window, TEST_IDLE},
-    {"atomics.counter", exact_counter, 0},      {"atomics.contended", contended_swaps, 0},
-    {"atomics.long", long_accumulates, 0},      {0},
+    {"atomics.operations", every_operation, 0},
+    {"atomics.compare_swap", compare_and_swap, 0},
+    {"atomics.lock_word", lock_word, 0},
+    {"atomics.own_window", in_own_window, TEST_IDLE},
+    {"atomics.counter", exact_counter, 0},
+    {"atomics.contended", contended_swaps, 0},
+    {"atomics.own_swaps", own_swaps_take_no_short_cut, TEST_IDLE},
+    {"atomics.long", long_accumulates, 0},
+    {0},
 };
