@@ -79,10 +79,10 @@ static inline void mca_btl_ib_renew_memory_hooks(bool first_session)
 static inline void mca_btl_ib_keep_own_swaps_atomic(void)
 {
 #if 5 == OPAL_MAJOR_VERSION || (4 == OPAL_MAJOR_VERSION && OPAL_RELEASE_VERSION > 0)
-    bool *by_adapter;
+    const mca_base_var_t *by_adapter;
     int index = mca_base_var_find("ompi", "osc", "rdma", "acc_single_intrinsic");
-    if (OPAL_SUCCESS == mca_base_var_get_value(index, (void *) &by_adapter, NULL, NULL)) {
-        *by_adapter = true; /* mca_base_var_set_value refuses it */
+    if (OPAL_SUCCESS == mca_base_var_get(index, &by_adapter)) {
+        *(bool *) by_adapter->mbv_storage = true; /* mca_base_var_set_value refuses it */
     }
 #endif
 }
