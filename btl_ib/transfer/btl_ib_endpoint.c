@@ -188,7 +188,8 @@ void mca_btl_ib_do_chores(void)
         mca_btl_ib_endpoint_t *endpoint = next;
         next = endpoint->next_chore;
         endpoint->in_chores = false;
-        if (tend(endpoint)) {
+        bool knocking = NULL != endpoint->one_sided && mca_btl_ib_knock_again(endpoint->one_sided);
+        if (tend(endpoint) || knocking) {
             mca_btl_ib_add_chore(endpoint);
         }
     }

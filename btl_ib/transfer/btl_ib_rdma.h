@@ -35,6 +35,8 @@ typedef struct mca_btl_ib_rdma_lane {
     bool confirming, in_follow_up;
     mca_btl_ib_piece_t *unconfirmed; /* the last put posted since the last such read */
     mca_btl_ib_piece_t *confirmed_through;
+    unsigned knocks; /* unanswered; pieces wait until there are none */
+    mca_btl_ib_ms_t knocked_at;
     mca_btl_ib_loss_t loss;
     struct mca_btl_ib_rdma_lane *next_follow_up;
 } mca_btl_ib_rdma_lane_t;
@@ -77,6 +79,8 @@ BTL_IB_COLD void mca_btl_ib_stage(const mca_btl_ib_order_t *order, enum ibv_wr_o
 void mca_btl_ib_lane_submit(mca_btl_ib_endpoint_t *endpoint, int index, mca_btl_ib_piece_t *piece);
 void mca_btl_ib_on_rdma(mca_btl_ib_pipe_t *pipe, uint64_t wr_id);
 void mca_btl_ib_confirm_puts(void);
+/* Returns whether a lane still waits for an answer. */
+bool mca_btl_ib_knock_again(mca_btl_ib_one_sided_t *one_sided);
 void mca_btl_ib_lane_adopt(mca_btl_ib_pipe_t *pipe);
 void mca_btl_ib_lane_lose(mca_btl_ib_pipe_t *pipe, const mca_btl_ib_news_t *news);
 /* Once no more of the pipe's requests can succeed: takes back the rest, to go again. */

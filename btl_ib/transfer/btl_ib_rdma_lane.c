@@ -2,8 +2,12 @@
 #include "btl_ib/fabric/btl_ib_pinning.h"
 #include "btl_ib/transfer/btl_ib_rdma.h"
 
-/* A wr_id is the piece's address; the confirming read has none. */
-#define CONFIRMATION ((uint64_t) BTL_IB_WORK_RDMA)
+/* A wr_id is the piece's address; a confirming read or a knock has none. */
+#define NO_PIECE ((uint64_t) BTL_IB_WORK_RDMA)
+
+enum {
+    KNOCK_MS = 500
+};
 
 static mca_btl_ib_rdma_lane_t *follow_ups;
 
@@ -109,6 +113,44 @@ void mca_btl_ib_lane_submit(mca_btl_ib_endpoint_t *endpoint, int index, mca_btl_
     }
 }
 
+BTL_IB_INLINE bool read_last_byte(mca_btl_ib_rdma_lane_t *lane, const mca_btl_ib_piece_t *piece)
+{
+    const struct ibv_mr *sink = lane->pipe->scratch;
+    struct ibv_sge sge = {(uintptr_t) sink->addr, 1, sink->lkey};
+    struct ibv_send_wr request
+        = {.wr_id = NO_PIECE,
+           .sg_list = &sge,
+           .num_sge = 1,
+           .opcode = IBV_WR_RDMA_READ,
+           .send_flags = IBV_SEND_SIGNALED,
+           .wr.rdma = {piece->remote + piece->length - 1, remote_key(lane->pipe, piece)}};
+    return post(lane, &request);
+}
+
+/* Soft-iWARP answers a connect before it listens to the socket, and overlooks what comes in between
+ * until more does. So a new link reads from the first piece's buffer until it gets an answer. */
+static void knock(mca_btl_ib_rdma_lane_t *lane)
+{
+    lane->knocked_at = mca_btl_ib_now();
+    lane->knocks
+        += read_last_byte(lane, (mca_btl_ib_piece_t *) opal_list_get_first(&lane->waiting));
+}
+
+bool mca_btl_ib_knock_again(mca_btl_ib_one_sided_t *one_sided)
+{
+    bool waits = false;
+    for (int i = 0; i < BTL_IB_LANE_NOTICE; ++i) {
+        mca_btl_ib_rdma_lane_t *lane = &one_sided->lanes[i];
+        waits |= lane->knocks > 0;
+        if (lane->knocks > 0 && lane->knocks < lane->pipe->link->qp.send_depth
+            && !lane->pipe->failed
+            && mca_btl_ib_now() - lane->knocked_at > (mca_btl_ib_ms_t) KNOCK_MS * lane->knocks) {
+            knock(lane);
+        }
+    }
+    return waits;
+}
+
 /* A write's completion is only local on iWARP, and elsewhere orders it only against what follows
  * through the same adapter. Reading back its last byte settles it and every write before it. */
 void mca_btl_ib_confirm_puts(void)
@@ -121,16 +163,7 @@ void mca_btl_ib_confirm_puts(void)
         if (NULL == last || lane->confirming || !lane->usable) {
             continue;
         }
-        const struct ibv_mr *sink = lane->pipe->scratch;
-        struct ibv_sge sge = {(uintptr_t) sink->addr, 1, sink->lkey};
-        struct ibv_send_wr request
-            = {.wr_id = CONFIRMATION,
-               .sg_list = &sge,
-               .num_sge = 1,
-               .opcode = IBV_WR_RDMA_READ,
-               .send_flags = IBV_SEND_SIGNALED,
-               .wr.rdma = {last->remote + last->length - 1, remote_key(lane->pipe, last)}};
-        lane->confirming = post(lane, &request);
+        lane->confirming = read_last_byte(lane, last);
         lane->confirmed_through = last;
         lane->unconfirmed = NULL;
     }
@@ -148,6 +181,7 @@ static void finish(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_piece_t *piece)
     } else {
         ++traffic->atomics;
     }
+    lane->worked = true;
     opal_list_remove_item(&lane->posted, &piece->super.super);
     mca_btl_ib_piece_finish(piece);
 }
@@ -175,12 +209,13 @@ void mca_btl_ib_on_rdma(mca_btl_ib_pipe_t *pipe, uint64_t wr_id)
     if (OPAL_UNLIKELY(pipe != lane->pipe)) {
         return; /* settled: the piece has been taken back */
     }
-    lane->worked = true;
-    if (CONFIRMATION == wr_id) {
-        finish_confirmed(lane);
-    } else {
+    if (NO_PIECE != wr_id) {
         /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
         finish(lane, (mca_btl_ib_piece_t *) (uintptr_t) (wr_id - BTL_IB_WORK_RDMA));
+    } else if (0 == lane->knocks) {
+        finish_confirmed(lane);
+    } else {
+        lane->usable = 0 == --lane->knocks && !pipe->failed;
     }
     if (!opal_list_is_empty(&lane->waiting)) {
         post_waiting(lane);
@@ -197,9 +232,14 @@ void mca_btl_ib_lane_adopt(mca_btl_ib_pipe_t *pipe)
     if (lane->confirms && !mca_btl_ib_pipe_make_scratch(pipe, access)) {
         return;
     }
-    lane->usable = true;
     mca_btl_ib_note_recovery(pipe, &lane->loss);
-    post_waiting(lane);
+    lane->usable = !pipe->device->iwarp || opal_list_is_empty(&lane->waiting);
+    if (lane->usable) {
+        post_waiting(lane);
+    } else {
+        knock(lane);
+        mca_btl_ib_add_chore(pipe->endpoint);
+    }
 }
 
 void mca_btl_ib_lane_lose(mca_btl_ib_pipe_t *pipe, const mca_btl_ib_news_t *news)
@@ -235,6 +275,7 @@ void mca_btl_ib_lane_settle(mca_btl_ib_pipe_t *pipe)
     lane->pipe = NULL;
     lane->unconfirmed = NULL;
     lane->confirming = false;
+    lane->knocks = 0;
     /* An idle lane is simply dialled again when next needed. */
     if (!opal_list_is_empty(&lane->waiting)
         && (NULL == lane->loss.port || mca_btl_ib_may_recover(endpoint, &lane->loss))) {

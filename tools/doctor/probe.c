@@ -16,6 +16,7 @@ enum {
     ENOUGH_SAMPLES = 3,
     SAMPLING_NS = 100000000,
     LONGEST_SAMPLING_NS = 1000000000,
+    KNOCK_NS = 500000000,
 };
 
 typedef struct {
@@ -134,6 +135,46 @@ static int post(trial_t *trial, enum ibv_wr_opcode opcode, uint32_t size, unsign
     return 0 == error ? 0 : mca_btl_ib_failed(&trial->cause, "ibv_post_send", abs(error));
 }
 
+/* Returns 1 once a request has completed, 0 if none has by `until`, and -1 on failure. */
+static int await(trial_t *trial, uint64_t until)
+{
+    struct ibv_wc done;
+    while (ibv_poll_cq(trial->link->qp.cq->verbs, 1, &done) <= 0
+           || trial->link->qp.verbs->qp_num != done.qp_num) {
+        if (now_ns() > trial->deadline) {
+            return mca_btl_ib_failed(&trial->cause, "no answer in time", 0);
+        }
+        if (now_ns() > until) {
+            return 0;
+        }
+        sched_yield();
+    }
+    return IBV_WC_SUCCESS == done.status
+               ? 1
+               : mca_btl_ib_failed(&trial->cause, ibv_wc_status_str(done.status), 0);
+}
+
+static int post_read(trial_t *trial)
+{
+    return post(trial, IBV_WR_RDMA_READ, sizeof(uint64_t), IBV_SEND_SIGNALED);
+}
+
+/* As ib does, because Soft-iWARP can overlook a link's first request until another follows. */
+static bool knock(trial_t *trial)
+{
+    uint32_t knocks = 0;
+    int answered = 0;
+    while (0 == answered) {
+        bool last = ++knocks == trial->link->qp.send_depth;
+        answered
+            = 0 != post_read(trial) ? -1 : await(trial, last ? UINT64_MAX : now_ns() + KNOCK_NS);
+    }
+    while (answered > 0 && --knocks > 0) {
+        answered = await(trial, UINT64_MAX);
+    }
+    return answered > 0;
+}
+
 /* Ends in a read, which shows on every fabric that the writes have arrived. */
 static int burst(trial_t *trial, int writes)
 {
@@ -142,20 +183,7 @@ static int burst(trial_t *trial, int writes)
             return -1;
         }
     }
-    if (0 != post(trial, IBV_WR_RDMA_READ, sizeof(uint64_t), IBV_SEND_SIGNALED)) {
-        return -1;
-    }
-    struct ibv_wc done;
-    while (ibv_poll_cq(trial->link->qp.cq->verbs, 1, &done) <= 0
-           || trial->link->qp.verbs->qp_num != done.qp_num) {
-        if (now_ns() > trial->deadline) {
-            return mca_btl_ib_failed(&trial->cause, "no answer in time", 0);
-        }
-        sched_yield();
-    }
-    return IBV_WC_SUCCESS == done.status
-               ? 0
-               : mca_btl_ib_failed(&trial->cause, ibv_wc_status_str(done.status), 0);
+    return 0 == post_read(trial) && await(trial, UINT64_MAX) > 0 ? 0 : -1;
 }
 
 /* Returns the time of the fastest burst, or 0 on failure. */
@@ -183,7 +211,7 @@ static uint64_t time_bursts(trial_t *trial, int writes)
 static const char *measure(trial_t *trial, path_row_t *row)
 {
     trial->deadline = now_ns() + options.timeout * UINT64_C(1000000000);
-    uint64_t round_trip = time_bursts(trial, 0);
+    uint64_t round_trip = knock(trial) ? time_bursts(trial, 0) : 0;
     if (0 == round_trip) {
         return "it connects, but carries no data";
     }

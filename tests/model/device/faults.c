@@ -29,6 +29,7 @@ static const struct {
     [FAULT_REFUSE] = {"refuse", "context,pd,mr,cq,channel,srq,qp,ah,cm_channel,cm_id", 0},
     [FAULT_CM_FAIL] = {"cm-fail", "addr,route,connect", 0},
     [FAULT_CM_STALL] = {"cm-stall", "connect", 127000 * MILLISECOND},
+    [FAULT_UNHEARD] = {"unheard", REQUESTS, 20 * MILLISECOND},
 };
 
 static struct fault faults[MAX_FAULTS];

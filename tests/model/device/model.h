@@ -113,6 +113,7 @@ struct qp {
     uint32_t request_mask;
     uint64_t posted, executed, freed; /* positions in the send queue */
     uint64_t retry_at;                /* 0 unless the queue waits */
+    uint64_t unheard_until;           /* 0, or requests wait for one that is posted after this */
     unsigned timeouts, rnr_waits;
     bool signal_all, failed;
 };
@@ -231,7 +232,8 @@ enum fault_kind {
     FAULT_WRITE_LATE,
     FAULT_REFUSE,
     FAULT_CM_FAIL,
-    FAULT_CM_STALL
+    FAULT_CM_STALL,
+    FAULT_UNHEARD
 };
 enum fate {
     FATE_LOST,

@@ -152,7 +152,7 @@ static void reset(struct qp *qp)
     cq_forget_qp(qp->ibv.recv_cq, qp);
     receive_queue_drain(qp, false);
     qp->executed = qp->freed = qp->posted;
-    qp->retry_at = qp->timeouts = qp->rnr_waits = 0;
+    qp->retry_at = qp->unheard_until = qp->timeouts = qp->rnr_waits = 0;
     qp->failed = false;
 }
 

@@ -202,6 +202,9 @@ int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **ba
     }
     watch_settle();
     model.counts.doorbells++;
+    if (0 != self->unheard_until && now() > self->unheard_until) {
+        self->unheard_until = 0;
+    }
     for (; NULL != wr; wr = wr->next) {
         enqueue(self, wr);
     }

@@ -68,6 +68,12 @@ static void inject_faults(struct qp *qp, struct request *request)
     const struct effect *slow
         = packet->opcode < IBV_WR_SEND ? fault(qp, FAULT_WRITE_LATE, packet) : NULL;
     packet->pause = NULL == slow ? 0 : slow->duration;
+    const struct effect *unheard = 0 == qp->executed && request == request_at(qp, 0)
+                                       ? fault(qp, FAULT_UNHEARD, packet)
+                                       : NULL;
+    if (NULL != unheard) {
+        qp->unheard_until = now() + unheard->duration;
+    }
     const struct effect *failure = fault(qp, FAULT_QP_FAIL, packet);
     if (NULL == failure) {
         return;
@@ -141,6 +147,9 @@ static uint64_t attempt(struct qp *qp, struct request *request)
     request->started = true;
     if (request->done) {
         return 0;
+    }
+    if (0 != qp->unheard_until) {
+        return MILLISECOND;
     }
     int outcome = transmit(qp, request);
     if (outcome >= 0) {
