@@ -6,6 +6,7 @@ enum {
     QUIET_CHORES = 4,   /* with no reply to carry it, an acknowledgement then goes by itself */
     GREETING_MS = 5000, /* after which the end that dialled must have given that link up */
     SILENCE_MS = 5000,  /* with no message from anyone, before links are probed */
+    MOST_KNOCKS = 4,    /* each takes a credit, and the peer may only be computing */
     GONE_MS = 10000,    /* a job that is itself finalizing is through well within this */
 };
 
@@ -160,6 +161,21 @@ static void probe(mca_btl_ib_endpoint_t *endpoint)
     mca_btl_ib_post(endpoint, &request);
 }
 
+/* Returns whether it will knock again. */
+static bool knock_with_packets(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_pipe_t *pipe = endpoint->pipe;
+    if (NULL == endpoint->qp || 0 == pipe->knock_at || MOST_KNOCKS == pipe->knocks_made
+        || endpoint->acked != endpoint->delivered_at_start) {
+        return false;
+    }
+    if (mca_btl_ib_knock_is_due(pipe)) {
+        mca_btl_ib_schedule_knock(pipe);
+        probe(endpoint);
+    }
+    return true;
+}
+
 static void probe_in_silence(void)
 {
     unsigned long long heard = 0;
@@ -189,6 +205,7 @@ void mca_btl_ib_do_chores(void)
         next = endpoint->next_chore;
         endpoint->in_chores = false;
         bool knocking = NULL != endpoint->one_sided && mca_btl_ib_knock_again(endpoint->one_sided);
+        knocking |= knock_with_packets(endpoint);
         if (tend(endpoint) || knocking) {
             mca_btl_ib_add_chore(endpoint);
         }

@@ -24,10 +24,24 @@ typedef struct mca_btl_ib_pipe {
     struct ibv_mr *scratch; /* for bare packets without inline, or for confirming reads */
     unsigned bare_count;
     bool opened, failed, flushed;
+    mca_btl_ib_ms_t knock_at; /* when to knock next, or 0 */
+    unsigned knocks_made;
     mca_btl_ib_ms_t down_at; /* 0 until the news says so */
     unsigned sweep;
     struct mca_btl_ib_pipe *next_down;
 } mca_btl_ib_pipe_t;
+
+/* Soft-iWARP answers a connect before it listens to the socket, and overlooks what comes in between
+ * until more does. So the end that dialled knocks on a new link until it is answered. */
+static inline void mca_btl_ib_schedule_knock(mca_btl_ib_pipe_t *pipe)
+{
+    pipe->knock_at = mca_btl_ib_now() + 500ULL * ++pipe->knocks_made;
+}
+
+static inline bool mca_btl_ib_knock_is_due(const mca_btl_ib_pipe_t *pipe)
+{
+    return 0 != pipe->knock_at && !pipe->failed && mca_btl_ib_now() >= pipe->knock_at;
+}
 
 /* Why a lane's last link ended, until another takes over. */
 typedef struct {

@@ -36,7 +36,6 @@ typedef struct mca_btl_ib_rdma_lane {
     mca_btl_ib_piece_t *unconfirmed; /* the last put posted since the last such read */
     mca_btl_ib_piece_t *confirmed_through;
     unsigned knocks; /* unanswered; pieces wait until there are none */
-    mca_btl_ib_ms_t knocked_at;
     mca_btl_ib_loss_t loss;
     struct mca_btl_ib_rdma_lane *next_follow_up;
 } mca_btl_ib_rdma_lane_t;

@@ -5,10 +5,6 @@
 /* A wr_id is the piece's address; a confirming read or a knock has none. */
 #define NO_PIECE ((uint64_t) BTL_IB_WORK_RDMA)
 
-enum {
-    KNOCK_MS = 500
-};
-
 static mca_btl_ib_rdma_lane_t *follow_ups;
 
 static mca_btl_ib_rdma_lane_t *lane_of(const mca_btl_ib_pipe_t *pipe)
@@ -127,11 +123,10 @@ BTL_IB_INLINE bool read_last_byte(mca_btl_ib_rdma_lane_t *lane, const mca_btl_ib
     return post(lane, &request);
 }
 
-/* Soft-iWARP answers a connect before it listens to the socket, and overlooks what comes in between
- * until more does. So a new link reads from the first piece's buffer until it gets an answer. */
+/* No piece is posted meanwhile, so the first one's buffer stays readable. */
 static void knock(mca_btl_ib_rdma_lane_t *lane)
 {
-    lane->knocked_at = mca_btl_ib_now();
+    mca_btl_ib_schedule_knock(lane->pipe);
     lane->knocks
         += read_last_byte(lane, (mca_btl_ib_piece_t *) opal_list_get_first(&lane->waiting));
 }
@@ -143,8 +138,7 @@ bool mca_btl_ib_knock_again(mca_btl_ib_one_sided_t *one_sided)
         mca_btl_ib_rdma_lane_t *lane = &one_sided->lanes[i];
         waits |= lane->knocks > 0;
         if (lane->knocks > 0 && lane->knocks < lane->pipe->link->qp.send_depth
-            && !lane->pipe->failed
-            && mca_btl_ib_now() - lane->knocked_at > (mca_btl_ib_ms_t) KNOCK_MS * lane->knocks) {
+            && mca_btl_ib_knock_is_due(lane->pipe)) {
             knock(lane);
         }
     }
@@ -215,6 +209,7 @@ void mca_btl_ib_on_rdma(mca_btl_ib_pipe_t *pipe, uint64_t wr_id)
     } else if (0 == lane->knocks) {
         finish_confirmed(lane);
     } else {
+        pipe->knock_at = 0;
         lane->usable = 0 == --lane->knocks && !pipe->failed;
     }
     if (!opal_list_is_empty(&lane->waiting)) {

@@ -30,6 +30,9 @@ void mca_btl_ib_messages_adopt(mca_btl_ib_pipe_t *pipe)
         return;
     }
     if (link->dialled) {
+        if (pipe->device->iwarp) {
+            mca_btl_ib_schedule_knock(pipe); /* the greeting was the first */
+        }
         mca_btl_ib_messages_open(endpoint);
     }
     mca_btl_ib_add_chore(endpoint);

@@ -5,6 +5,7 @@
  *   finalized   it finalizes, and rank 0 then sends to it
  *   child       rank 0's child, which has disconnected, ends without MPI_Finalize; with a
  *               second argument it does not disconnect, and rank 0 sends it one more message
+ *   chatter     of three ranks, 0 talks with 1 for as long as it waits for an answer from 2
  *   port        it stays: both do an atomic before and after a talk long enough to lose a port in
  */
 #include <mpi.h>
@@ -77,6 +78,31 @@ static void count_around_talk(int rank)
     MPI_Win_free(&window);
 }
 
+static void chatter(int rank)
+{
+    int word = 0;
+    int answered = 0;
+    if (2 == rank) {
+        MPI_Recv(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Send(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    }
+    while (1 == rank && !answered) {
+        MPI_Recv(&answered, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Send(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    }
+    for (int round = 0; 0 == rank && !answered; ++round) {
+        if (1 == round) {
+            MPI_Send(&word, 1, MPI_INT, 2, 0, MPI_COMM_WORLD);
+        }
+        MPI_Iprobe(2, 0, MPI_COMM_WORLD, &answered, MPI_STATUS_IGNORE);
+        MPI_Sendrecv(&answered, 1, MPI_INT, 1, 0, &word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD,
+                     MPI_STATUS_IGNORE);
+    }
+    if (0 == rank) {
+        MPI_Recv(&word, 1, MPI_INT, 2, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+}
+
 int main(int argc, char **argv)
 {
     int rank;
@@ -85,6 +111,10 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (0 == strcmp(argv[1], "child")) {
         outlive_child(argv);
+        return MPI_Finalize();
+    }
+    if (0 == strcmp(argv[1], "chatter")) {
+        chatter(rank);
         return MPI_Finalize();
     }
     if (0 == strcmp(argv[1], "port")) {

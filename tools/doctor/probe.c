@@ -159,7 +159,7 @@ static int post_read(trial_t *trial)
     return post(trial, IBV_WR_RDMA_READ, sizeof(uint64_t), IBV_SEND_SIGNALED);
 }
 
-/* As ib does, because Soft-iWARP can overlook a link's first request until another follows. */
+/* Soft-iWARP can overlook a link's first request until another follows. */
 static bool knock(trial_t *trial)
 {
     uint32_t knocks = 0;
