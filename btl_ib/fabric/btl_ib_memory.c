@@ -3,6 +3,8 @@
 #include "btl_ib/fabric/btl_ib_pinning.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 
 /* Free lists ask for every access; this flag tells their registrations apart. RESV0 is grdma's. */
 #define OWN_BUFFERS MCA_RCACHE_FLAGS_MOD_RESV2
@@ -68,6 +70,7 @@ static int pin_everywhere(void *unused, void *base, size_t size,
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
     registration->handle = (mca_btl_base_registration_handle_t){{0}};
+    registration->mapping = BTL_IB_MAPPING_UNKNOWN;
     for (int i = 0; i < count; ++i) {
         mca_btl_ib_device_t *device = &mca_btl_ib_fabric.devices[i];
         struct ibv_mr *mr = mca_btl_ib_pin(device, base, size, verbs_access(entry, device));
@@ -216,6 +219,44 @@ void mca_btl_ib_deregister(mca_btl_base_registration_handle_t *handle)
     OPAL_THREAD_UNLOCK(&memory.lock);
 }
 
+/* Registrations end on page boundaries, so an aligned word that starts inside is inside. */
+static bool holds_word(const mca_btl_ib_registration_t *window, uint64_t address)
+{
+    return window->base.ref_count > 0 && 0 == address % 8
+           && (uintptr_t) window->base.base <= address && address <= (uintptr_t) window->base.bound;
+}
+
+static mca_btl_ib_mapping_t mapping_from(const void *base)
+{
+    char start[24], line[128];
+    int length = snprintf(start, sizeof(start), "%08" PRIxPTR "-", (uintptr_t) base);
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (NULL == maps) {
+        return BTL_IB_MAPPING_UNKNOWN;
+    }
+    bool shared = false;
+    while (!shared && NULL != fgets(line, sizeof(line), maps)) {
+        shared = 0 == strncmp(line, start, (size_t) length) && NULL != strstr(line, " rw-s ");
+    }
+    fclose(maps);
+    return shared ? BTL_IB_MAPPING_SHARED : BTL_IB_MAPPING_PRIVATE;
+}
+
+mca_btl_base_registration_handle_t *mca_btl_ib_memory_private_window_at(uint64_t address)
+{
+    OPAL_THREAD_LOCK(&memory.lock);
+    mca_btl_ib_registration_t *window = LIST_FIRST(&memory.windows);
+    while (NULL != window && !holds_word(window, address)) {
+        window = LIST_NEXT(window, link);
+    }
+    if (NULL != window && BTL_IB_MAPPING_UNKNOWN == window->mapping) {
+        window->mapping = mapping_from(window->base.base);
+    }
+    bool found = NULL != window && BTL_IB_MAPPING_PRIVATE == window->mapping;
+    OPAL_THREAD_UNLOCK(&memory.lock);
+    return found ? &window->handle : NULL;
+}
+
 bool mca_btl_ib_memory_allows_atomic(const mca_btl_base_registration_handle_t *handle,
                                      uint64_t address)
 {
@@ -224,10 +265,7 @@ bool mca_btl_ib_memory_allows_atomic(const mca_btl_base_registration_handle_t *h
     while (NULL != window && 0 != memcmp(&window->handle, handle, sizeof(*handle))) {
         window = LIST_NEXT(window, link);
     }
-    /* Registrations end on page boundaries, so an aligned word that starts inside is inside. */
-    bool allowed = NULL != window && window->base.ref_count > 0 && 0 == address % 8
-                   && (uintptr_t) window->base.base <= address
-                   && address <= (uintptr_t) window->base.bound;
+    bool allowed = NULL != window && holds_word(window, address);
     OPAL_THREAD_UNLOCK(&memory.lock);
     return allowed;
 }

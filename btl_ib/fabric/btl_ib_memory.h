@@ -12,11 +12,18 @@ struct mca_btl_base_registration_handle_t {
     uint32_t rkeys[BTL_IB_MAX_PORTS];
 };
 
+typedef enum {
+    BTL_IB_MAPPING_UNKNOWN,
+    BTL_IB_MAPPING_PRIVATE,
+    BTL_IB_MAPPING_SHARED
+} mca_btl_ib_mapping_t;
+
 typedef struct mca_btl_ib_registration {
     mca_rcache_base_registration_t base;
     mca_btl_base_registration_handle_t handle;
     uint32_t lkeys[BTL_IB_MAX_PORTS];
     struct ibv_mr *mrs[BTL_IB_MAX_PORTS];
+    mca_btl_ib_mapping_t mapping; /* looked up when first needed */
     LIST_ENTRY(mca_btl_ib_registration) link;
 } mca_btl_ib_registration_t;
 
@@ -35,6 +42,8 @@ mca_btl_base_registration_handle_t *mca_btl_ib_register(void *base, size_t size,
 mca_btl_base_registration_handle_t *mca_btl_ib_register_stage(void *base, size_t size);
 void mca_btl_ib_deregister(mca_btl_base_registration_handle_t *handle);
 
+/* The window that holds the eight bytes at `address`, unless it is a segment of shared memory. */
+mca_btl_base_registration_handle_t *mca_btl_ib_memory_private_window_at(uint64_t address);
 /* Whether `handle` grants atomic access to the eight bytes at `address`. */
 bool mca_btl_ib_memory_allows_atomic(const mca_btl_base_registration_handle_t *handle,
                                      uint64_t address);
