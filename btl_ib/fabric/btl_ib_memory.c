@@ -3,8 +3,6 @@
 #include "btl_ib/fabric/btl_ib_pinning.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
 
 /* Free lists ask for every access; this flag tells their registrations apart. RESV0 is grdma's. */
 #define OWN_BUFFERS MCA_RCACHE_FLAGS_MOD_RESV2
@@ -226,35 +224,18 @@ static bool holds_word(const mca_btl_ib_registration_t *window, uint64_t address
            && (uintptr_t) window->base.base <= address && address <= (uintptr_t) window->base.bound;
 }
 
-static mca_btl_ib_mapping_t mapping_from(const void *base)
-{
-    char start[24], line[128];
-    int length = snprintf(start, sizeof(start), "%08" PRIxPTR "-", (uintptr_t) base);
-    FILE *maps = fopen("/proc/self/maps", "re");
-    if (NULL == maps) {
-        return BTL_IB_MAPPING_UNKNOWN;
-    }
-    bool shared = false;
-    while (!shared && NULL != fgets(line, sizeof(line), maps)) {
-        shared = 0 == strncmp(line, start, (size_t) length) && NULL != strstr(line, " rw-s ");
-    }
-    fclose(maps);
-    return shared ? BTL_IB_MAPPING_SHARED : BTL_IB_MAPPING_PRIVATE;
-}
-
-mca_btl_base_registration_handle_t *mca_btl_ib_memory_private_window_at(uint64_t address)
+mca_btl_ib_registration_t *mca_btl_ib_memory_hold_window_at(uint64_t address)
 {
     OPAL_THREAD_LOCK(&memory.lock);
     mca_btl_ib_registration_t *window = LIST_FIRST(&memory.windows);
     while (NULL != window && !holds_word(window, address)) {
         window = LIST_NEXT(window, link);
     }
-    if (NULL != window && BTL_IB_MAPPING_UNKNOWN == window->mapping) {
-        window->mapping = mapping_from(window->base.base);
+    if (NULL != window) {
+        opal_atomic_add_fetch_32(&window->base.ref_count, 1);
     }
-    bool found = NULL != window && BTL_IB_MAPPING_PRIVATE == window->mapping;
     OPAL_THREAD_UNLOCK(&memory.lock);
-    return found ? &window->handle : NULL;
+    return window;
 }
 
 bool mca_btl_ib_memory_allows_atomic(const mca_btl_base_registration_handle_t *handle,

@@ -23,7 +23,7 @@ typedef struct mca_btl_ib_registration {
     mca_btl_base_registration_handle_t handle;
     uint32_t lkeys[BTL_IB_MAX_PORTS];
     struct ibv_mr *mrs[BTL_IB_MAX_PORTS];
-    mca_btl_ib_mapping_t mapping; /* looked up when first needed */
+    _Atomic mca_btl_ib_mapping_t mapping; /* looked up when first needed */
     LIST_ENTRY(mca_btl_ib_registration) link;
 } mca_btl_ib_registration_t;
 
@@ -42,8 +42,8 @@ mca_btl_base_registration_handle_t *mca_btl_ib_register(void *base, size_t size,
 mca_btl_base_registration_handle_t *mca_btl_ib_register_stage(void *base, size_t size);
 void mca_btl_ib_deregister(mca_btl_base_registration_handle_t *handle);
 
-/* The window that holds the eight bytes at `address`, unless it is a segment of shared memory. */
-mca_btl_base_registration_handle_t *mca_btl_ib_memory_private_window_at(uint64_t address);
+/* A window around the eight bytes at `address`, held until it is deregistered; or NULL. */
+mca_btl_ib_registration_t *mca_btl_ib_memory_hold_window_at(uint64_t address);
 /* Whether `handle` grants atomic access to the eight bytes at `address`. */
 bool mca_btl_ib_memory_allows_atomic(const mca_btl_base_registration_handle_t *handle,
                                      uint64_t address);

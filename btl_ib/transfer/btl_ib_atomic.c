@@ -154,10 +154,10 @@ int mca_btl_ib_atomic_cswap(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t
     if (0 != flags) {
         return OPAL_ERR_NOT_SUPPORTED;
     }
-    /* Before 4.1.5, a window within one host has no handle for a rank's own memory. If we refused,
-     * the rank would swap by CPU while the others come through us, unless they share the memory. */
     if (NULL == remote_handle && is_self(endpoint)) {
-        remote_handle = mca_btl_ib_memory_private_window_at(mca_btl_ib_remote_address(remote));
+        return mca_btl_ib_swap_in_own_window(
+            module, &(mca_btl_ib_order_t){endpoint, local, local_handle, callback, context, data},
+            remote, compare, value);
     }
     return start(
         &(mca_btl_ib_order_t){endpoint, local, local_handle, callback, context, data},

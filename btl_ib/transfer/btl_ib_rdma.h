@@ -74,6 +74,10 @@ BTL_IB_COLD void mca_btl_ib_stage(const mca_btl_ib_order_t *order, enum ibv_wr_o
                                   uint64_t remote, const mca_btl_ib_handle_t *remote_handle,
                                   size_t size);
 
+/* btl_ib_own_swap.c: a compare-and-swap in this process, for which the caller has no handle. */
+int mca_btl_ib_swap_in_own_window(mca_btl_base_module_t *module, const mca_btl_ib_order_t *order,
+                                  uint64_t address, uint64_t compare, uint64_t value);
+
 /* btl_ib_rdma_lane.c: pieces on a queue pair. */
 void mca_btl_ib_lane_submit(mca_btl_ib_endpoint_t *endpoint, int index, mca_btl_ib_piece_t *piece);
 void mca_btl_ib_on_rdma(mca_btl_ib_pipe_t *pipe, uint64_t wr_id);

@@ -390,26 +390,45 @@ static void contended_swaps(void)
     }
 }
 
-/* A swap by the CPU would race with the adapter's. It shows as two atomics, for osc/rdma's lock. */
-static void own_swaps_take_no_short_cut(void)
+#define OWN_SWAPS 100
+
+/* How many atomics ib does while rank 0 swaps in its own memory. */
+static count_t atomics_for_own_swaps(window_kind_t kind)
 {
-    const int64_t swaps = 100;
-    window_t window = window_new(WINDOW_ALLOCATE, sizeof(swaps));
+    window_t window = window_new(kind, sizeof(int64_t));
     *(int64_t *) window.base = 0;
     MPI_Win_lock_all(0, window.win);
     MPI_Barrier(job.comm);
     count_t before = counter("atomics");
-    for (int64_t value = 1, old = 0; 0 == job.rank && value <= swaps; value++) {
+    for (int64_t value = 1, old = 0; 0 == job.rank && value <= OWN_SWAPS; value++) {
         int64_t guess = value - 1;
         MPI_Compare_and_swap(&value, &guess, &old, MPI_INT64_T, 0, 0, window.win);
         MPI_Win_flush(0, window.win);
         EXPECT(guess == old, "swap %lld found %lld", (long long) value, (long long) old);
     }
     count_t made = counter("atomics") - before;
-    EXPECT(made <= (count_t) swaps, "%llu atomics for %lld swaps", made, (long long) swaps);
     MPI_Barrier(job.comm);
     MPI_Win_unlock_all(window.win);
     window_free(&window);
+    return made;
+}
+
+/* A swap by the CPU would race with the adapter's. It shows as two atomics, for osc/rdma's lock. */
+static void own_swaps_take_no_short_cut(void)
+{
+    count_t made = atomics_for_own_swaps(WINDOW_ALLOCATE);
+    EXPECT(made <= OWN_SWAPS, "%llu atomics for %d swaps", made, OWN_SWAPS);
+}
+
+/* They must go as the other ranks' do: by CPU, but through ib in a created window before 4.1.5. */
+static void own_swaps_on_one_host(void)
+{
+    REQUIRE(1 == job_layout.hosts);
+    bool through_ib = 4 == OMPI_MAJOR_VERSION && OMPI_RELEASE_VERSION < 5 && 0 == job.rank;
+    count_t made = atomics_for_own_swaps(WINDOW_CREATE);
+    EXPECT((through_ib ? OWN_SWAPS : 0) == made, "%llu atomics in a created window", made);
+    made = atomics_for_own_swaps(WINDOW_ALLOCATE);
+    EXPECT(0 == made, "%llu atomics in an allocated window", made);
 }
 
 #define MOST_ELEMENTS 16384
@@ -452,6 +471,7 @@ const test_t atomic_tests[] = {
     {"atomics.counter", exact_counter, 0},
     {"atomics.contended", contended_swaps, 0},
     {"atomics.own_swaps", own_swaps_take_no_short_cut, TEST_IDLE},
+    {"atomics.one_host", own_swaps_on_one_host, TEST_IDLE | TEST_BY_NAME},
     {"atomics.long", long_accumulates, 0},
     {0},
 };

@@ -29,9 +29,17 @@ static void shift_and_expect_registration(void *out, void *in, int id)
            "round %d used a stale registration", id);
 }
 
+static void discard(unsigned char *buffer)
+{
+    REQUIRE(0 == madvise(buffer, SIZE, MADV_DONTNEED));
+}
+
 static void shift_while_replacing(void (*replace_pages)(unsigned char *buffer))
 {
     unsigned char *out = map_pages(SIZE), *in = map_pages(SIZE);
+    /* AddressSanitizer unmaps freed blocks unheard by Open MPI, whose cache may still hold them. */
+    discard(out);
+    discard(in);
     for (int id = 0; id < ROUNDS; id++) {
         shift_and_expect_registration(out, in, id);
         replace_pages(out);
@@ -59,11 +67,6 @@ static void move_away(unsigned char *buffer)
     REQUIRE(elsewhere == mremap(buffer, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere));
     map_at(buffer, SIZE);
     munmap(elsewhere, SIZE);
-}
-
-static void discard(unsigned char *buffer)
-{
-    REQUIRE(0 == madvise(buffer, SIZE, MADV_DONTNEED));
 }
 
 static void after_munmap(void)

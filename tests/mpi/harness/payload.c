@@ -104,7 +104,6 @@ void *allocate(size_t count, size_t size)
 unsigned char *map_pages(size_t size)
 {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    /* AddressSanitizer unmaps freed blocks unheard by Open MPI, whose cache may still hold them. */
-    REQUIRE(MAP_FAILED != pages && 0 == madvise(pages, size, MADV_DONTNEED));
+    REQUIRE(MAP_FAILED != pages);
     return pages;
 }
