@@ -3,6 +3,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     BURST = 100,
@@ -57,8 +58,15 @@ static void ping_pong(void)
 static void one_sided(void)
 {
     MPI_Win window;
-    MPI_Win_create(incoming, sizeof(incoming), sizeof(long), MPI_INFO_NULL, MPI_COMM_WORLD,
-                   &window);
+    /* The mpirun of 4.1 now and then crashes as it relays the default handler's message. */
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    int rc = MPI_Win_create(incoming, sizeof(incoming), sizeof(long), MPI_INFO_NULL, MPI_COMM_WORLD,
+                            &window);
+    if (MPI_SUCCESS != rc) {
+        (void) fprintf(stderr, "workload: rank %d has no window\n", rank);
+        _exit(1);
+    }
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, peer, 0, window);
     MPI_Put(outgoing, LARGE, MPI_LONG, peer, 0, LARGE, MPI_LONG, window);
     MPI_Win_flush(peer, window);
