@@ -1,5 +1,6 @@
 /* Preloaded ahead of the model, makes rank 0 do the one wrong thing that $SABOTAGE names: what a
  * broken peer, a stranger or a dying adapter would do, and the model's own faults cannot.
+ * With $SABOTAGE_ALL, every rank does it.
  * $PACKETS_BEFORE_WRAP makes every rank's packet numbers those of a job that has run for days. */
 #include "btl_ib/connect/btl_ib_wire.h"
 #include "btl_ib/transfer/btl_ib_endpoint.h"
@@ -35,7 +36,8 @@ __attribute__((constructor)) static void choose(void)
     const char *name = getenv("SABOTAGE");
     /* Rank 0 dials, so only rank 1 accepts. */
     if (NULL != rank && NULL != name
-        && 0 == strcmp(rank, 0 == strcmp(name, "rdma_accept") ? "1" : "0")) {
+        && (NULL != getenv("SABOTAGE_ALL")
+            || 0 == strcmp(rank, 0 == strcmp(name, "rdma_accept") ? "1" : "0"))) {
         sabotage = name;
     }
 }
