@@ -42,12 +42,25 @@ typedef struct mca_btl_ib_link {
     struct mca_btl_ib_link *next_news, *next_parked;
 } mca_btl_ib_link_t;
 
+/* How an attempt ended. */
+typedef struct {
+    mca_btl_ib_cause_t cause;
+    const mca_btl_ib_port_t *port;
+    bool at_peer;
+    enum {
+        BTL_IB_SAYS_WHY,
+        BTL_IB_SAYS_LITTLE,
+        BTL_IB_SAYS_NOTHING,
+    } worth;
+} mca_btl_ib_failure_t;
+
 struct mca_btl_ib_lane {
     mca_btl_ib_turns_t turns;
     mca_btl_ib_link_t *link;
     mca_btl_ib_peer_t *peer;
     mca_btl_ib_lane_t *next_wanted;
     mca_btl_ib_ms_t troubled_since, tried_at, due, repeat_at;
+    mca_btl_ib_failure_t failure; /* the latest of those that say most, to name if we give up */
     uint8_t index, tries;
     uint8_t renewals; /* of patience, since a link last did useful work */
     bool wanted, listed;
@@ -72,10 +85,8 @@ struct mca_btl_ib_peer {
     mca_btl_ib_lane_t lanes[BTL_IB_LANES];
     mca_btl_ib_lane_t served[BTL_IB_LANE_NOTICE]; /* its one-sided lanes to us */
     uint16_t suspect_paths;
-    bool linked, gone, in_news, gave_up;
-    mca_btl_ib_cause_t cause; /* of the last failed attempt */
-    bool refused;             /* and whether that cause lay at the peer's end */
-    const mca_btl_ib_port_t *tried_port;
+    bool linked, gone, in_news;
+    const mca_btl_ib_lane_t *given_up; /* until that has been in the news */
     mca_btl_ib_peer_t *next, *next_news;
 };
 

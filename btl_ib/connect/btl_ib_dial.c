@@ -63,29 +63,42 @@ static int choose_path(mca_btl_ib_lane_t *lane)
     return __builtin_ctz(paths);
 }
 
-static void try_again_later(mca_btl_ib_lane_t *lane, mca_btl_ib_cause_t cause)
+/* Time can run out with no attempt having failed. */
+static void forget_failure(mca_btl_ib_lane_t *lane)
 {
-    mca_btl_ib_peer_t *peer = lane->peer;
+    lane->failure = (mca_btl_ib_failure_t){.cause.what = "each new connection fails in turn",
+                                           .port = lane->failure.port,
+                                           .worth = BTL_IB_SAYS_LITTLE};
+}
+
+static void try_again_later(mca_btl_ib_lane_t *lane, mca_btl_ib_failure_t failure)
+{
     mca_btl_ib_text_t why = {0};
-    mca_btl_ib_append_cause(&why, cause);
-    mca_btl_ib_explain("an attempt to reach rank %u on %s ended: %s", peer->name.vpid,
-                       peer->tried_port->name, why.text);
-    peer->cause = cause;
-    peer->refused = false;
+    mca_btl_ib_append_cause(&why, failure.cause);
+    mca_btl_ib_explain("an attempt to reach rank %u on %s ended: %s", lane->peer->name.vpid,
+                       failure.port->name, why.text);
+    if (failure.worth <= lane->failure.worth) {
+        lane->failure = failure;
+    }
     lane->tries += lane->tries < UINT8_MAX;
     lane->due = mca_btl_ib_now() + MIN(FIRST_PAUSE_MS << MIN(lane->tries, 10), LONGEST_PAUSE_MS);
     lane->wanted = BTL_IB_LANE_NOTICE != lane->index;
 }
 
-static void fail_attempt(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause, bool blame_path)
+static void fail_attempt(mca_btl_ib_link_t *link, mca_btl_ib_failure_t failure, bool blame_path)
 {
     mca_btl_ib_lane_t *lane = link->lane;
-    link->peer->tried_port = mca_btl_ib_port_of(link->qp.address);
+    failure.port = mca_btl_ib_port_of(link->qp.address);
     if (blame_path) {
         link->peer->suspect_paths |= 1U << mca_btl_ib_path_of(link);
     }
-    mca_btl_ib_link_drop(link, cause);
-    try_again_later(lane, cause);
+    mca_btl_ib_link_drop(link, failure.cause);
+    try_again_later(lane, failure);
+}
+
+static void fail_on_path(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause)
+{
+    fail_attempt(link, (mca_btl_ib_failure_t){.cause = cause}, true);
 }
 
 static void send_request(mca_btl_ib_link_t *link, mca_btl_ib_ms_t now)
@@ -96,7 +109,7 @@ static void send_request(mca_btl_ib_link_t *link, mca_btl_ib_ms_t now)
         = method->lossy ? now + FIRST_REPEAT_MS + (now - lane->tried_at) / 4 : UINT64_MAX;
     mca_btl_ib_cause_t cause;
     if (0 != method->request(link, &cause)) {
-        fail_attempt(link, cause, true);
+        fail_on_path(link, cause);
     }
 }
 
@@ -106,7 +119,10 @@ static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_ms_t now)
     mca_btl_ib_path_t path = peer->pairing.paths[choose_path(lane)];
     const mca_btl_ib_local_address_t *local = &mca_btl_ib_fabric.addresses[path.local];
     const mca_btl_ib_address_t *remote = &peer->addresses[path.remote];
-    peer->tried_port = mca_btl_ib_port_of(local);
+    const mca_btl_ib_port_t *port = mca_btl_ib_port_of(local);
+    if (BTL_IB_SAYS_WHY != lane->failure.worth) {
+        lane->failure.port = port;
+    }
     lane->tried_at = now;
 
     /* An adapter without an SRQ may not retry for a missing buffer either, so it needs credits. */
@@ -114,7 +130,7 @@ static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_ms_t now)
     mca_btl_ib_link_t *link
         = mca_btl_ib_link_create(lane, path, true, remote->flags & BTL_IB_ADDRESS_HAS_SRQ, &cause);
     if (NULL == link) {
-        try_again_later(lane, cause);
+        try_again_later(lane, (mca_btl_ib_failure_t){.cause = cause, .port = port});
         return;
     }
     link->attempt = link->said.attempt = mca_btl_ib_turn_dial(&lane->turns);
@@ -156,14 +172,17 @@ static void run_timer(mca_btl_ib_lane_t *lane, mca_btl_ib_ms_t now)
 {
     bool out_of_time = now - lane->troubled_since > patience();
     if (NULL != lane->link && (now >= lane->due || out_of_time)) {
-        fail_attempt(lane->link, (mca_btl_ib_cause_t){"no answer", 0}, !deserves_second_try(lane));
+        bool cut_short = now < lane->due && lane->tried_at > lane->troubled_since + patience() / 2;
+        mca_btl_ib_failure_t silence = {.cause.what = "no answer",
+                                        .worth = cut_short ? BTL_IB_SAYS_NOTHING : BTL_IB_SAYS_WHY};
+        fail_attempt(lane->link, silence, !deserves_second_try(lane));
     }
     if (!lane->wanted) {
         return; /* a notice, which has had its attempt */
     }
     if (out_of_time) {
         lane->wanted = false;
-        lane->peer->gave_up = true;
+        lane->peer->given_up = lane;
         mca_btl_ib_announce_peer(lane->peer);
     } else if (NULL != lane->link && now >= lane->repeat_at) {
         send_request(lane->link, now);
@@ -190,6 +209,9 @@ void mca_btl_ib_run_timers(void)
 static void want(mca_btl_ib_lane_t *lane)
 {
     mca_btl_ib_ms_t now = mca_btl_ib_now();
+    if (0 == lane->troubled_since || BTL_IB_SAYS_WHY != lane->failure.worth) {
+        forget_failure(lane);
+    }
     /* Links that come up only to fail again, one after the other, share one patience. One that
      * outlasted it may have been idle, or may just be slow to fail. */
     if (0 == lane->troubled_since) {
@@ -235,7 +257,6 @@ void mca_btl_ib_dial(mca_btl_ib_peer_t *peer, int lane_index, bool afresh)
     if (peer->gone) {
         mca_btl_ib_announce_peer(peer);
     } else if (NULL == lane->link && !lane->wanted) {
-        peer->cause = (mca_btl_ib_cause_t){"each new connection fails in turn", 0};
         want(lane);
         mca_btl_ib_service_wake();
     }
@@ -271,14 +292,14 @@ static void on_refusal(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t *an
         link->lane->wanted = false;
         mca_btl_ib_link_drop(link, (mca_btl_ib_cause_t){"the peer has heard", 0});
     } else if (BTL_IB_REFUSED_BUSY == answer->refusal) {
-        fail_attempt(link, (mca_btl_ib_cause_t){"the peer is dialling this rank", 0}, false);
-    } else {
-        mca_btl_ib_peer_t *peer = link->peer;
         fail_attempt(link,
-                     (mca_btl_ib_cause_t){"the peer could not set up its end",
-                                          (int) (answer->error & INT_MAX)},
+                     (mca_btl_ib_failure_t){.cause.what = "the peer is dialling this rank",
+                                            .worth = BTL_IB_SAYS_LITTLE},
                      false);
-        peer->refused = true;
+    } else {
+        mca_btl_ib_cause_t cause
+            = {"the peer could not set up its end", (int) (answer->error & INT_MAX)};
+        fail_attempt(link, (mca_btl_ib_failure_t){.cause = cause, .at_peer = true}, false);
     }
 }
 
@@ -291,9 +312,10 @@ void mca_btl_ib_on_answer(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t 
     mca_btl_ib_cause_t cause;
     if (0 != mca_btl_ib_listener_of(link)->method->join(link, answer, NULL, &cause)
         || (BTL_IB_LANE_MESSAGES == link->lane_index && 0 != post_greeting(link, &cause))) {
-        fail_attempt(link, cause, true);
+        fail_on_path(link, cause);
         return;
     }
+    forget_failure(link->lane);
     link->peer_credits = answer->credits;
     mca_btl_ib_turn_accepted(&link->lane->turns, answer->withdrawn);
     mca_btl_ib_link_up(link);
@@ -305,7 +327,7 @@ void mca_btl_ib_on_trouble(mca_btl_ib_link_t *link, mca_btl_ib_cause_t cause)
         return;
     }
     if (BTL_IB_DIALLING == link->lane->turns.state) {
-        fail_attempt(link, cause, true);
+        fail_on_path(link, cause);
     } else {
         mca_btl_ib_link_drop(link, cause);
     }

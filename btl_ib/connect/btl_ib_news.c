@@ -59,14 +59,17 @@ static mca_btl_ib_news_t take_peer(void)
 {
     mca_btl_ib_peer_t *peer = peers;
     peers = peer->next_news;
-    mca_btl_ib_news_t news = {.kind = peer->gone      ? BTL_IB_NEWS_PEER_GONE
-                                      : peer->gave_up ? BTL_IB_NEWS_PEER_UNREACHABLE
-                                                      : BTL_IB_NEWS_PEER_MET,
-                              .peer = peer,
-                              .port = peer->tried_port,
-                              .cause = peer->cause,
-                              .refused = peer->refused};
-    peer->in_news = peer->gave_up = false;
+    mca_btl_ib_news_t news
+        = {.kind = peer->gone ? BTL_IB_NEWS_PEER_GONE : BTL_IB_NEWS_PEER_MET, .peer = peer};
+    if (!peer->gone && NULL != peer->given_up) {
+        const mca_btl_ib_failure_t *failure = &peer->given_up->failure;
+        news.kind = BTL_IB_NEWS_PEER_UNREACHABLE;
+        news.port = failure->port;
+        news.cause = failure->cause;
+        news.refused = failure->at_peer;
+    }
+    peer->in_news = false;
+    peer->given_up = NULL;
     return news;
 }
 
