@@ -64,10 +64,10 @@ static int choose_path(mca_btl_ib_lane_t *lane)
 }
 
 /* Time can run out with no attempt having failed. */
-static void forget_failure(mca_btl_ib_lane_t *lane)
+static void forget_failure(mca_btl_ib_lane_t *lane, const mca_btl_ib_port_t *port)
 {
     lane->failure = (mca_btl_ib_failure_t){.cause.what = "each new connection fails in turn",
-                                           .port = lane->failure.port,
+                                           .port = port,
                                            .worth = BTL_IB_SAYS_LITTLE};
 }
 
@@ -209,17 +209,16 @@ void mca_btl_ib_run_timers(void)
 static void want(mca_btl_ib_lane_t *lane)
 {
     mca_btl_ib_ms_t now = mca_btl_ib_now();
-    if (0 == lane->troubled_since || BTL_IB_SAYS_WHY != lane->failure.worth) {
-        forget_failure(lane);
-    }
     /* Links that come up only to fail again, one after the other, share one patience. One that
      * outlasted it may have been idle, or may just be slow to fail. */
-    if (0 == lane->troubled_since) {
+    bool first = 0 == lane->troubled_since;
+    bool anew = first || (now - lane->tried_at > patience() && lane->renewals < MOST_RENEWALS);
+    if (anew) {
         lane->troubled_since = now;
-        lane->renewals = 0;
-    } else if (now - lane->tried_at > patience() && lane->renewals < MOST_RENEWALS) {
-        lane->troubled_since = now;
-        ++lane->renewals;
+        lane->renewals = first ? 0 : lane->renewals + 1;
+    }
+    if (anew || BTL_IB_SAYS_WHY != lane->failure.worth) {
+        forget_failure(lane, lane->failure.port);
     }
     lane->wanted = true;
     lane->tries = 0;
@@ -315,7 +314,7 @@ void mca_btl_ib_on_answer(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t 
         fail_on_path(link, cause);
         return;
     }
-    forget_failure(link->lane);
+    forget_failure(link->lane, mca_btl_ib_port_of(link->qp.address));
     link->peer_credits = answer->credits;
     mca_btl_ib_turn_accepted(&link->lane->turns, answer->withdrawn);
     mca_btl_ib_link_up(link);

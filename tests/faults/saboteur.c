@@ -136,7 +136,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
     } else if (IBV_WR_RDMA_WRITE == request->opcode && is("ring")) {
         char *end = (char *) bytes_of(request) + sge->length;
         memset(end - sizeof(mca_btl_ib_stamp_t), 0xff, sizeof(uint32_t));
-    } else if (is("slow_failure") && IBV_WR_SEND == request->opcode && ++packets >= VICTIM) {
+    } else if (is("slow_first_failure")
+               || (is("slow_failure") && IBV_WR_SEND == request->opcode && ++packets >= VICTIM)) {
         usleep(1100000);
         *refused = request;
         return EIO;
