@@ -34,6 +34,12 @@ static void progress_until_file(const char *name)
     }
 }
 
+static int leave_file(const char *name)
+{
+    FILE *file = fopen(name, "w");
+    return NULL == file || 0 != fclose(file);
+}
+
 static void outlive_child(char **argv)
 {
     MPI_Comm family;
@@ -47,11 +53,11 @@ static void outlive_child(char **argv)
     if (NULL == argv[2]) {
         MPI_Comm_disconnect(&family);
     } else if (!is_child) {
-        usleep(200000);
+        progress_until_file("deaf");
         MPI_Send(&is_child, 1, MPI_INT, 0, 0, family);
     }
     if (is_child) {
-        _exit(EXIT_SUCCESS);
+        _exit(leave_file("deaf"));
     }
     progress_until_file("go-on");
 }
@@ -141,6 +147,5 @@ int main(int argc, char **argv)
         }
     }
     MPI_Finalize();
-    FILE *sign = fopen("finalized", "w");
-    return NULL == sign || 0 != fclose(sign);
+    return leave_file("finalized");
 }
