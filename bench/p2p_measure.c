@@ -1,6 +1,7 @@
 /* Times one pattern at one size, for about a given time whatever the speed of the network. */
 #include "p2p.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -90,13 +91,16 @@ static long calibrate(const pair_t *pair, const pattern_t *pattern, double secon
 {
     /* The first exchange connects and registers, so its time says nothing. */
     double messages = run_batch(pair, pattern, 1).messages;
+    double half_as_many = INFINITY;
     for (long exchanges = 1;; exchanges *= 2) {
         batch_t batch = run_batch(pair, pattern, exchanges);
         messages += batch.messages;
         bool warm = pair->size > SMALL_MESSAGE || messages >= WARM_UP_MESSAGES;
         if (warm && batch.seconds >= seconds / 2) {
-            return 1 + (long) ((double) exchanges * seconds / batch.seconds);
+            /* This batch may have lost the processor for a while. */
+            return 1 + (long) ((double) exchanges * seconds / MIN(batch.seconds, 2 * half_as_many));
         }
+        half_as_many = batch.seconds;
     }
 }
 
