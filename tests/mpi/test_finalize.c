@@ -110,13 +110,33 @@ static void peer_gone(void)
     }
 }
 
-/* For comparison with btl_ib_report: nothing moves before MPI_T starts to count, or after. */
-static void last_counters(void)
+/* For comparison with btl_ib_report: nothing moves before MPI_T starts to count, or after. A peer's
+ * finalize would close this rank's queue pairs, so the others wait until it has reported. */
+static void last_counters(int reporter)
 {
     barrier_outside_mpi();
     connect_everyone();
-    counters_print();
+    if (reporter == job.rank) {
+        counters_print();
+    } else {
+        event_wait("gone", reporter);
+    }
     job_finalize();
+    for (int peer = 0; reporter == job.rank && peer < job.size; peer++) {
+        if (peer != reporter) {
+            event_send("gone", peer);
+        }
+    }
+}
+
+static void last_counters_of_0(void)
+{
+    last_counters(0);
+}
+
+static void last_counters_of_1(void)
+{
+    last_counters(1);
 }
 
 const test_t finalize_tests[] = {
@@ -124,6 +144,7 @@ const test_t finalize_tests[] = {
     {"finalize.half_made", half_made, TEST_FIRST | TEST_FINALIZES},
     {"finalize.in_flight", traffic_in_flight, TEST_FINALIZES},
     {"finalize.peer_gone", peer_gone, TEST_FINALIZES},
-    {"finalize.counters", last_counters, TEST_FIRST | TEST_FINALIZES},
+    {"finalize.counters_of_0", last_counters_of_0, TEST_FIRST | TEST_FINALIZES},
+    {"finalize.counters_of_1", last_counters_of_1, TEST_FIRST | TEST_FINALIZES},
     {0},
 };
