@@ -50,7 +50,13 @@ dist-hook:
 test-programs: all
 	@for dir in $(btl_ib_test_dirs); do $(MAKE) $(AM_MAKEFLAGS) -C $$dir check TESTS= || exit; done
 
-check-local: test-programs
+# The quick tier, on builds of its own; CHECK_FLAGS takes the options of ./check. Inside Open MPI
+# there are no tests. Under distcheck the sources are read-only, so it only builds their programs.
+check-local:
+	@test -z '$(btl_ib_test_dirs)' || case '$(abs_builddir)' in \
+	    */$(distdir)/_build*) $(MAKE) $(AM_MAKEFLAGS) test-programs ;; \
+	    *) $(srcdir)/tests/run-cases $(CHECK_FLAGS) ;; \
+	esac
 
 # distclean comes here after it has emptied these folders.
 clean-local:

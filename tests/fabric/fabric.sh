@@ -36,7 +36,7 @@ hosts_with() {
 
 # Later jobs load the copy of the component that obeys ODDITY.
 use_oddities() {
-    default_mca opal_mca_base_component_path "$BUILD/tests/fabric/.libs:SYSTEM_DEFAULT"
+    use_components "$BUILD/tests/fabric/.libs"
 }
 
 # expect_notice HOST REGEX: the host has one message, and this is it.

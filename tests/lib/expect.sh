@@ -6,6 +6,13 @@ fail() {
     exit 1
 }
 
+# Ends a case that cannot apply here. The file tells this from a command that exits with 77.
+skip() {
+    echo "SKIPPED: ${1:?skip needs a reason}" >&2
+    echo "$*" >"$RESULTS/skipped"
+    exit 77
+}
+
 expect() {
     test "$@" || fail "expected $*"
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs MPI jobs and other commands on the bed $BED, and keeps their results for expect.sh.
+# Runs MPI jobs and other commands on the testbed $BED, and keeps their results for expect.sh.
 
 rig=$TOP/tests/rig/rig
 sanitizer_runtime=$(sed -n 's/^SANITIZER_RUNTIME = //p' "$BUILD/Makefile")
@@ -51,7 +51,7 @@ try() {
     finish_command
 }
 
-# Sets the array "launch" to the bed's mpirun, from mpi_start's variables.
+# Sets the array "launch" to the testbed's mpirun, from mpi_start's variables.
 choose_launcher() {
     local per_host=$(((ranks + hosts - 1) / hosts)) name
     launch=(env)
@@ -72,7 +72,8 @@ choose_launcher() {
         ((per_host == 1)) || launch+=(--mca mpi_yield_when_idle 1)
         ;;
     site) launch+=(mpirun --hostfile "$HOSTFILE" --map-by "ppr:$per_host:node" --oversubscribe) ;;
-    host) launch+=(mpirun --oversubscribe) ;;
+    # Jobs that start and end together would race for one session folder.
+    host) launch+=(env "TMPDIR=$RESULTS" mpirun --oversubscribe) ;;
     esac
     launch+=(-np "$ranks")
 }

@@ -22,16 +22,6 @@ on() {
     BUILD=$build inside "$@"
 }
 
-# copy_sources FOLDER
-copy_sources() {
-    mkdir -p "$1"
-    (cd "$TOP" && tools/list-sources | tar -cf - -T -) | tar -xf - -C "$1"
-}
-
-ompi_path() {
-    ompi_info --path "$1" --parsable | cut -d: -f3-
-}
-
 # Later jobs get no setting but the one that makes ib report what it carried.
 use_plain_mpirun() {
     default_mca opal_mca_base_component_path
@@ -66,7 +56,7 @@ on_rig() {
     local root
     root=$("$TOP/tests/port/root" "$1")
     BUILD=$(build_for "$1")
-    default_mca opal_mca_base_component_path "$BUILD/.libs:SYSTEM_DEFAULT"
+    use_components "$BUILD/.libs"
     export RIG_DIR=$WORK/rig
     "$TOP/tests/rig/rig" up --root "$root" --share "$BUILD" --memory 6144
     BED=rxe WORK=$RIG_DIR/share
@@ -74,3 +64,4 @@ on_rig() {
     "${@:2}"
     "$TOP/tests/rig/rig" down
 }
+holds rig on_rig
