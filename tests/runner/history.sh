@@ -5,10 +5,8 @@
 journal=$root/journal
 declare -A fingerprint_of last_result last_seconds last_fingerprint
 
-# Documents and .cases files are left out here, since each affects few cases.
-shared_fingerprint() {
+setting_fingerprint() {
     {
-        grep -Ev '  docs/|\.(md|cases)$' <<<"$1"
         ompi_info --version
         [[ -z $HOSTFILE ]] || cat "$HOSTFILE"
         env | sed -En '/^(OMPI_MCA_|IBMODEL_|OSU_DIR=|MPI4PY_TESTS=)/p' | sort
@@ -32,17 +30,20 @@ own_fingerprint() {
     } | sha256sum
 }
 
+# A fingerprint is flavour:setting:shared files:own files. Documents and .cases files are not among
+# the shared ones, since each affects few cases.
 take_fingerprints() {
-    local checksums shared others name inputs
+    local unshared='  docs/|\.(md|cases)$' checksums setting shared others name inputs
     local -A own
     checksums=$(cd "$TOP" && tools/list-sources | xargs -d '\n' sha256sum)
-    shared=$(shared_fingerprint "$checksums")
-    others=$(grep -E '  docs/|\.(md|cases)$' <<<"$checksums")
+    setting=$(setting_fingerprint)
+    shared=$(grep -Ev "$unshared" <<<"$checksums" | sha256sum)
+    others=$(grep -E "$unshared" <<<"$checksums")
     for name; do
         inputs=${file_of[$name]}${inputs_of[$name]}
         [[ -n ${own[$inputs]-} ]] ||
             own[$inputs]=$(own_fingerprint "$others" "${file_of[$name]}" "${inputs_of[$name]}")
-        fingerprint_of[$name]=${flavour_of[$name]}:${shared:0:16}:${own[$inputs]:0:16}
+        fingerprint_of[$name]=${flavour_of[$name]}:${setting:0:16}:${shared:0:16}:${own[$inputs]:0:16}
     done
 }
 
@@ -53,14 +54,18 @@ load_history() {
     # A crash may have cut the last line short. This ends it, and the loop ignores it.
     mkdir -p "$root" && echo >>"$journal"
     while read -r name result seconds fingerprint; do
-        [[ $fingerprint =~ ^[a-z]+(:[0-9a-f]{16}){2}$ && $seconds =~ ^[0-9]+$ ]] || continue
+        [[ $fingerprint =~ ^[a-z]+(:[0-9a-f]{16}){3}$ && $seconds =~ ^[0-9]+$ ]] || continue
         last_result[$name]=$result last_seconds[$name]=$seconds last_fingerprint[$name]=$fingerprint
     done <"$journal"
 }
 
 passed_before() {
-    [[ -n $resume && ${last_result[$1]-} == passed ]] &&
-        [[ $resume == any || ${last_fingerprint[$1]} == "${fingerprint_of[$1]}" ]]
+    [[ ${last_result[$1]-} == passed ]] || return
+    case $resume in
+    same) [[ ${last_fingerprint[$1]} == "${fingerprint_of[$1]}" ]] ;;
+    any) [[ ${last_fingerprint[$1]%:*:*} == "${fingerprint_of[$1]%:*:*}" ]] ;;
+    *) return 1 ;;
+    esac
 }
 
 # remember NAME RESULT SECONDS
