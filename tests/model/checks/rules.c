@@ -493,15 +493,16 @@ static void short_receive(void)
 static void remapped_pages(void)
 {
     connect_pair();
+    memset(b.memory, 1, MEMORY_SIZE);
     if (b.memory
         != mmap(b.memory, MEMORY_SIZE, PROT_READ | PROT_WRITE,
                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0)) {
         abort();
     }
     if (!wrong) {
-        reregister(&b, 8, ALL_ACCESS);
+        reregister(&b, getpagesize(), ALL_ACCESS);
     }
-    perform(IBV_WR_RDMA_WRITE, 8);
+    perform(IBV_WR_RDMA_WRITE, getpagesize());
 }
 
 static void foreign_address_handle(void)

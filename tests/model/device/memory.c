@@ -50,7 +50,7 @@ struct region *region_find(const struct process *owner, uint32_t pd, uint32_t lk
         *why = "the range is outside the registration";
     } else if (access != (region->access & access)) {
         *why = "the registration lacks an access flag";
-    } else if (address < region->stale_end && address + length > region->stale_start) {
+    } else if (watch_finds_change(owner, region, address, length)) {
         broken_rule("stale-registration",
                     "the pages at %#" PRIx64 " on %s changed after they were registered", address,
                     owner->host);
@@ -134,12 +134,11 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
     }
     uint32_t generation = 1 + (model.process * 251 + model.counts.registrations++) % 0xffff;
     uint32_t lkey = generation << 16 | (region - model.regions);
-    watch_settle();
     shared_lock(inbound_lock(pd->context));
     *region = (struct region){
         .start = iova, .length = length, .lkey = lkey, .pd = pd->handle, .access = access};
     shared_unlock(inbound_lock(pd->context));
-    watch_pages(region, first, span);
+    watch_pages(region);
     *mr = (struct ibv_mr){pd->context,      pd, addr, length, object_of(mr)->handle, lkey,
                           lkey | REMOTE_KEY};
     object_of(pd)->users++;
@@ -162,6 +161,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
           mr->length);
     shared_lock(inbound_lock(mr->context));
     model.regions[mr->lkey % MAX_REGIONS].lkey = 0;
+    watch_end(&model.regions[mr->lkey % MAX_REGIONS]);
     shared_unlock(inbound_lock(mr->context));
     object_of(mr->pd)->users--;
     device_of(mr->context)->mrs--;

@@ -294,8 +294,10 @@ uint32_t sges_check(const struct ibv_pd *pd, const struct ibv_sge *sges, int cou
 
 /* watch.c */
 void watch_start(void);
-void watch_pages(const struct region *region, uint64_t start, uint64_t length);
-void watch_settle(void);
+void watch_pages(struct region *region);
+void watch_end(struct region *region);
+bool watch_finds_change(const struct process *owner, const struct region *region, uint64_t address,
+                        uint64_t length);
 
 /* copy.c */
 struct remote {

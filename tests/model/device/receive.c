@@ -49,7 +49,6 @@ void receive_queue_drain(struct qp *qp, bool complete)
 /* An adapter looks at the keys only when a message arrives. */
 static void post(struct receive_queue *queue, const struct ibv_recv_wr *wr)
 {
-    watch_settle();
     for (; NULL != wr; wr = wr->next) {
         if (queue->posted - queue->freed >= queue->depth) {
             broken_rule("receive-queue-full",

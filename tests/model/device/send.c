@@ -200,7 +200,6 @@ int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **ba
     if (self->responder->must_listen && IBV_QPS_ERR != state) {
         broken_rule("iwarp-first-message", "the accepting side, QP %#x, sent first", qp->qp_num);
     }
-    watch_settle();
     model.counts.doorbells++;
     if (0 != self->unheard_until && now() > self->unheard_until) {
         self->unheard_until = 0;

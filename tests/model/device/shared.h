@@ -83,8 +83,9 @@ struct adapter {
 struct region {
     uint64_t start, length;
     uint32_t lkey, pd, access;
-    uint64_t stale_start, stale_end; /* pages that changed after registration */
-    offset_t alias;                  /* where `start` is in the shared file, or 0 */
+    int pipe; /* the owner's descriptor that holds some of the pages, or 0 */
+    atomic_bool watched;
+    offset_t alias; /* where `start` is in the shared file, or 0 */
     CACHE_LINE uint32_t small_accesses;
 };
 

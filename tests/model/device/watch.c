@@ -1,81 +1,123 @@
-/* Marks registrations whose pages were unmapped, moved or discarded. The kernel tells us through
- * userfaultfd, which sees what memory hooks miss and leaves the program's own hooks alone. */
+/* Finds registrations whose pages were replaced, without the userfaultfd that the program may want.
+ * A pipe keeps hold of some of a registration's pages, as an adapter would. While they are still
+ * the pages at that address, the pipe and the address show the same bytes. */
 #include <fcntl.h>
-#include <linux/userfaultfd.h>
-#include <poll.h>
-#include <sys/ioctl.h>
+#include <stdio.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "model.h"
 
-static int watch_fd;
+enum {
+    MAX_SAMPLES = 16, /* what a pipe holds */
+    MAX_PAGE = 64 << 10,
+    COMPARISONS = 8
+};
+
 static _Atomic uint32_t regions_used;
 
-/* Held from taking an event, which lets its munmap return, until the marks are made. */
-static pthread_mutex_t marking = PTHREAD_MUTEX_INITIALIZER;
-
-static void mark_stale(uint64_t start, uint64_t end)
+static uint64_t first_page(const struct region *region)
 {
-    for (struct region *region = model.regions; region < model.regions + regions_used; region++) {
-        if (start < region->start + region->length && end > region->start) {
-            region->stale_start = 0 == region->stale_end ? start : MIN(region->stale_start, start);
-            region->stale_end = MAX(region->stale_end, end);
-        }
-    }
+    return region->start - region->start % getpagesize();
 }
 
-/* Takes no other lock and frees nothing: any thread may be waiting for it inside munmap. */
-static void *run(__attribute__((unused)) void *argument)
+/* The distance between the pages that are held. */
+static uint64_t stride(const struct region *region)
 {
-    for (;;) {
-        struct pollfd readable = {.fd = watch_fd, .events = POLLIN};
-        poll(&readable, 1, -1);
-        pthread_mutex_lock(&marking);
-        struct uffd_msg event;
-        if (sizeof(event) == read(watch_fd, &event, sizeof(event))) {
-            if (UFFD_EVENT_REMAP == event.event) {
-                mark_stale(event.arg.remap.from, event.arg.remap.from + event.arg.remap.len);
-            } else {
-                mark_stale(event.arg.remove.start, event.arg.remove.end);
-            }
-        }
-        pthread_mutex_unlock(&marking);
+    uint64_t span = region->start + region->length - first_page(region);
+    return roundup(howmany(span, MAX_SAMPLES), (uint64_t) getpagesize());
+}
+
+/* After a fork, a write moves the parent to a copy of the page. A real pin prevents that. */
+static void forget_all(void)
+{
+    for (uint32_t i = 0; i < regions_used; i++) {
+        model.regions[i].watched = false;
     }
-    return NULL;
 }
 
 void watch_start(void)
 {
-    if (!model.watch_pages) {
+    if (model.watch_pages) {
+        pthread_atfork(forget_all, NULL, NULL);
+    }
+}
+
+void watch_pages(struct region *region)
+{
+    int ends[2];
+    if (!model.watch_pages || 0 != pipe2(ends, O_CLOEXEC | O_NONBLOCK)) {
         return;
     }
-    struct uffdio_api api = {.api = UFFD_API,
-                             .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE
-                                         | UFFD_FEATURE_EVENT_REMAP};
-    watch_fd = (int) syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
-    if (watch_fd < 0 || 0 != ioctl(watch_fd, UFFDIO_API, &api)) {
-        give_up("--watch-pages needs userfaultfd: %s", strerror(errno));
+    struct iovec pages[MAX_SAMPLES];
+    long count = 0, page = getpagesize();
+    for (uint64_t at = first_page(region); at < region->start + region->length;
+         at += stride(region)) {
+        /* Even a pin for reading gives a private mapping a page of its own. */
+        syscall(SYS_madvise, (uintptr_t) at, page, MADV_POPULATE_WRITE);
+        pages[count++] = (struct iovec){pointer(at), page};
     }
-    thread_start(run);
+    regions_used = MAX(regions_used, region - model.regions + 1);
+    region->pipe = ends[0];
+    region->watched = count * page == syscall(SYS_vmsplice, ends[1], pages, count, 0);
+    if (!region->watched) {
+        trace("cannot watch the pages at %p: %s", pointer(region->start), strerror(errno));
+    }
+    close(ends[1]);
 }
 
-/* Write-protect mode raises no faults, as nothing is ever protected. File mappings refuse it. */
-void watch_pages(const struct region *region, uint64_t start, uint64_t length)
+void watch_end(struct region *region)
 {
-    struct uffdio_register range = {.range = {start, length}, .mode = UFFDIO_REGISTER_MODE_WP};
-    if (model.watch_pages) {
-        regions_used = MAX(regions_used, region - model.regions + 1);
-        if (0 != ioctl(watch_fd, UFFDIO_REGISTER, &range)) {
-            trace("cannot watch the pages at %p: %s", pointer(start), strerror(errno));
-        }
+    if (0 != region->pipe) {
+        close(region->pipe);
     }
+    region->pipe = 0;
+    region->watched = false;
 }
 
-void watch_settle(void)
+/* Direct system calls, because sanitizers would take these for accesses by this thread. */
+static bool differs(pid_t pid, const struct region *region, int pipe, uint64_t start, uint64_t end)
 {
-    if (model.watch_pages) {
-        pthread_mutex_lock(&marking);
-        pthread_mutex_unlock(&marking);
+    char held[MAX_PAGE], mapped[MAX_PAGE];
+    long page = getpagesize();
+    int copy[2];
+    if (0 != pipe2(copy, O_CLOEXEC | O_NONBLOCK)) {
+        give_up("cannot make a pipe: %s", strerror(errno));
     }
+    bool different = false;
+    tee(pipe, copy[1], MAX_SAMPLES * page, SPLICE_F_NONBLOCK);
+    for (uint64_t at = first_page(region);
+         !different && at < end && page == syscall(SYS_read, copy[0], held, page);
+         at += stride(region)) {
+        uint64_t low = MAX(at, start), high = MIN(at + page, end);
+        struct iovec here = {mapped, high - low}, there = {pointer(low), high - low};
+        different = low < high && syscall(SYS_process_vm_readv, pid, &here, 1, &there, 1, 0) > 0
+                    && 0 != memcmp(held + (low - at), mapped, high - low);
+    }
+    close(copy[0]);
+    close(copy[1]);
+    return different;
+}
+
+bool watch_finds_change(const struct process *owner, const struct region *region, uint64_t address,
+                        uint64_t length)
+{
+    if (!region->watched || 0 != region->alias || length < (uint64_t) getpagesize()) {
+        return false;
+    }
+    char path[64];
+    (void) snprintf(path, sizeof(path), "/proc/%d/fd/%d", owner->pid, region->pipe);
+    int pipe = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (pipe < 0) {
+        return false; /* the owner has died */
+    }
+    /* A store between the two reads makes a difference too, but not one that lasts. */
+    int count = 0;
+    while (count < COMPARISONS && differs(owner->pid, region, pipe, address, address + length)) {
+        usleep(100 << count++);
+    }
+    close(pipe);
+    return COMPARISONS == count && region->watched;
 }
