@@ -53,26 +53,6 @@ BTL_IB_INLINE void mca_btl_ib_dispatch(mca_btl_base_module_t *module,
 #endif
 }
 
-/* To keep buffers pinned, Open MPI replaces mmap with a system call that takes other arguments on
- * i386, so that every later mmap of the process fails. Call this before making a cache. */
-static inline void mca_btl_ib_avoid_broken_memory_hooks(void)
-{
-#ifdef __i386__
-    opal_leave_pinned = 0;
-    opal_leave_pinned_pipeline = false;
-#endif
-}
-
-/* Open MPI removes its memory hooks when the last session ends, but goes on believing in them. Call
- * this before making a cache. */
-static inline void mca_btl_ib_renew_memory_hooks(bool first_session)
-{
-#if OPAL_MAJOR_VERSION >= 5
-    mca_rcache_base_used_mem_hooks &= first_session;
-#endif
-    (void) first_session;
-}
-
 /* From 4.1.5 until 6.0, osc/rdma lets a rank that is alone on its host compare and swap in its own
  * window by plain loads and stores, while others use the adapter (Open MPI's pull request 14407).
  * This parameter sends it to the adapter too. From 4.1.1 on it has no other effect. */

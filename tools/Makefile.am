@@ -2,8 +2,8 @@ bin_PROGRAMS = btl-ib-doctor
 dist_man1_MANS = doctor/btl-ib-doctor.1
 
 btl_ib_doctor_SOURCES = \
-    doctor/apart.c doctor/component.c doctor/devices.c doctor/doctor.h doctor/job.c \
-    doctor/loading.c doctor/main.c doctor/mpirun.c doctor/paths.c doctor/ports.c \
+    doctor/apart.c doctor/cache.c doctor/component.c doctor/devices.c doctor/doctor.h \
+    doctor/job.c doctor/loading.c doctor/main.c doctor/mpirun.c doctor/paths.c doctor/ports.c \
     doctor/print_json.c doctor/print_text.c doctor/probe.c doctor/report.c doctor/report.h \
     doctor/settings.c doctor/verdict.c
 

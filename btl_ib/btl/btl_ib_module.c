@@ -176,7 +176,7 @@ static mca_btl_ib_handle_t *register_mem(mca_btl_base_module_t *module,
 {
     (void) module, (void) endpoint;
     mca_btl_ib_transfer_listen(); /* whoever gets this handle will dial us */
-    mca_btl_ib_handle_t *handle = mca_btl_ib_register(base, size, flags);
+    mca_btl_ib_handle_t *handle = (mca_btl_ib_handle_t *) mca_btl_ib_register(base, size, flags);
     if (flags & MCA_BTL_REG_FLAG_REMOTE_ATOMIC) {
         limit_window_tries(NULL == handle);
     }
@@ -188,7 +188,7 @@ static int deregister_mem(mca_btl_base_module_t *module, mca_btl_ib_handle_t *ha
 {
     (void) module;
     if (&mca_btl_ib_no_registration != handle) {
-        mca_btl_ib_deregister(handle);
+        mca_btl_ib_deregister(mca_btl_ib_region_of(handle));
     }
     return OPAL_SUCCESS;
 }
@@ -201,7 +201,7 @@ static int finalize(mca_btl_base_module_t *module)
     }
     mca_btl_ib_transfer_close();
     mca_btl_ib_connect_close();
-    mca_btl_ib_memory_close();
+    mca_btl_ib_cache_close();
     mca_btl_ib_fabric_close(NULL);
     return OPAL_SUCCESS;
 }

@@ -256,12 +256,8 @@ bool mca_btl_ib_start(mca_btl_ib_record_t *record)
     }
     bool open = open_fabric(survey, record);
     mca_btl_ib_survey_free(survey);
-    if (open && !mca_btl_ib_memory_open()) {
-        mca_btl_ib_say_once_per_host("ib is left out: Open MPI gave it no registration cache; do "
-                                     "not exclude rcache grdma, nor force mpi_leave_pinned");
-        mca_btl_ib_connect_close();
-        mca_btl_ib_fabric_close(NULL);
-        return false;
+    if (open) {
+        mca_btl_ib_cache_open(mca_btl_ib_cache_mode());
     }
     return open;
 }

@@ -135,9 +135,9 @@ int mca_btl_ib_atomic_op(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *e
     }
     sink_t *sink = frag->segment.seg_addr.pval;
     *sink = (sink_t){.callback = callback, .data = data};
-    int rc = mca_btl_ib_atomic_fop(module, endpoint, sink, remote,
-                                   &mca_btl_ib_frag_registration(frag)->handle, remote_handle, op,
-                                   operand, flags, order, on_sunk, context, frag);
+    int rc = mca_btl_ib_atomic_fop(
+        module, endpoint, sink, remote, (mca_btl_ib_handle_t *) mca_btl_ib_frag_registration(frag),
+        remote_handle, op, operand, flags, order, on_sunk, context, frag);
     if (OPAL_SUCCESS != rc) {
         release_sink(frag);
     }
@@ -181,9 +181,9 @@ static void on_loopback_done(mca_btl_base_module_t *module, mca_btl_ib_endpoint_
 
 static void serve(mca_btl_ib_endpoint_t *origin, const mca_btl_ib_control_t *ask)
 {
-    mca_btl_ib_handle_t handle;
-    memcpy(handle.rkeys, ask->rkeys, sizeof(handle.rkeys));
-    if (!mca_btl_ib_memory_allows_atomic(&handle, ask->address)) {
+    mca_btl_ib_keys_t keys;
+    memcpy(keys.rkeys, ask->rkeys, sizeof(keys.rkeys));
+    if (!mca_btl_ib_allows_atomic(&keys, ask->address)) {
         mca_btl_ib_fatal(origin, NULL, "refused an atomic operation of",
                          (mca_btl_ib_cause_t){"its address is in no window", 0},
                          BTL_IB_CURE_BUFFER);
@@ -203,10 +203,11 @@ static void serve(mca_btl_ib_endpoint_t *origin, const mca_btl_ib_control_t *ask
     }
     mca_btl_ib_control_t *kept = frag->segment.seg_addr.pval;
     *kept = answer;
-    do_by_adapter(mca_btl_ib_piece_new(&(mca_btl_ib_order_t){
-                      self, &kept->operand, &mca_btl_ib_frag_registration(frag)->handle,
-                      on_loopback_done, origin, frag}),
-                  ask);
+    do_by_adapter(
+        mca_btl_ib_piece_new(&(mca_btl_ib_order_t){
+            self, &kept->operand, (mca_btl_ib_handle_t *) mca_btl_ib_frag_registration(frag),
+            on_loopback_done, origin, frag}),
+        ask);
 }
 
 static void on_result(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_control_t *answer)

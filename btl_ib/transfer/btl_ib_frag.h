@@ -46,9 +46,10 @@ static inline mca_btl_ib_header_t *mca_btl_ib_frag_header(const mca_btl_ib_frag_
 }
 
 /* NULL for an unpinned frag. */
-static inline mca_btl_ib_registration_t *mca_btl_ib_frag_registration(const mca_btl_ib_frag_t *frag)
+static inline mca_btl_ib_region_t *mca_btl_ib_frag_registration(const mca_btl_ib_frag_t *frag)
 {
-    return (mca_btl_ib_registration_t *) frag->base.super.registration;
+    mca_btl_ib_registration_t *own = (mca_btl_ib_registration_t *) frag->base.super.registration;
+    return NULL == own ? NULL : &own->region;
 }
 
 static inline mca_btl_ib_pool_t *mca_btl_ib_pool_for(mca_btl_ib_pool_t pools[2], size_t length)
@@ -59,7 +60,7 @@ static inline mca_btl_ib_pool_t *mca_btl_ib_pool_for(mca_btl_ib_pool_t pools[2],
 BTL_IB_INLINE mca_btl_ib_frag_t *mca_btl_ib_frag_take(mca_btl_ib_pool_t *pool)
 {
     void *item = opal_lifo_pop_st(&pool->list.super);
-    if (OPAL_UNLIKELY(NULL == item) && NULL == (item = mca_btl_ib_memory_grow_list(&pool->list))) {
+    if (OPAL_UNLIKELY(NULL == item) && NULL == (item = opal_free_list_get_st(&pool->list))) {
         return NULL;
     }
     mca_btl_ib_frag_t *frag = item;

@@ -3,32 +3,26 @@
  * allocated window, which is shared memory, no rank has a handle and all must be refused. */
 #include "btl_ib/transfer/btl_ib_rdma.h"
 
-#include <stdio.h>
+#include "btl_ib/memory/btl_ib_maps.h"
+
 #include <stdlib.h>
 
 typedef struct {
-    mca_btl_ib_registration_t *window; /* it may be a neighbour's, which another thread can free */
+    mca_btl_ib_region_t *window; /* it may be a neighbour's, which another thread can free */
     mca_btl_base_rdma_completion_fn_t callback;
     void *data;
 } swap_t;
 
-/* Each line starts like "7f10a000-7f10c000 rw-s", and they come in order of address. */
-static mca_btl_ib_mapping_t mapping_at(uint64_t address)
+static bool is_private_at(uint64_t address)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
+    FILE *maps = mca_btl_ib_maps_open();
     if (NULL == maps) {
-        return BTL_IB_MAPPING_UNKNOWN;
+        return false;
     }
-    mca_btl_ib_mapping_t mapping = BTL_IB_MAPPING_UNKNOWN;
-    char end[17], sharing;
-    while (BTL_IB_MAPPING_UNKNOWN == mapping
-           && 2 == fscanf(maps, "%*[^-]-%16s %*3c%c%*[^\n]", end, &sharing)) {
-        if (address < strtoull(end, NULL, 16)) {
-            mapping = 's' == sharing ? BTL_IB_MAPPING_SHARED : BTL_IB_MAPPING_PRIVATE;
-        }
-    }
+    mca_btl_ib_map_t map;
+    bool is_private = mca_btl_ib_maps_next(maps, address, &map) && !map.shared;
     fclose(maps);
-    return mapping;
+    return is_private;
 }
 
 static void on_swapped(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *self, void *local,
@@ -36,7 +30,7 @@ static void on_swapped(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *sel
 {
     swap_t swap = *(swap_t *) data;
     free(data);
-    mca_btl_ib_deregister(&swap.window->handle);
+    mca_btl_ib_deregister(swap.window);
     swap.callback(module, self, local, handle, context, swap.data, status);
 }
 
@@ -44,21 +38,18 @@ int mca_btl_ib_swap_in_own_window(mca_btl_base_module_t *module, const mca_btl_i
                                   uint64_t address, uint64_t compare, uint64_t value)
 {
     address = mca_btl_ib_remote_address(address);
-    mca_btl_ib_registration_t *window = mca_btl_ib_memory_hold_window_at(address);
+    mca_btl_ib_region_t *window = mca_btl_ib_hold_window_at(address);
     if (NULL == window) {
         return OPAL_ERR_NOT_SUPPORTED;
     }
-    if (BTL_IB_MAPPING_UNKNOWN == window->mapping) {
-        window->mapping = mapping_at(address);
-    }
-    bool is_private = BTL_IB_MAPPING_PRIVATE == window->mapping;
+    bool is_private = is_private_at(address);
     swap_t *swap = is_private ? malloc(sizeof(*swap)) : NULL;
     if (NULL == swap) {
-        mca_btl_ib_deregister(&window->handle);
+        mca_btl_ib_deregister(window);
         return is_private ? OPAL_ERR_OUT_OF_RESOURCE : OPAL_ERR_NOT_SUPPORTED;
     }
     *swap = (swap_t){window, order->callback, order->data};
     return mca_btl_ib_atomic_cswap(module, order->endpoint, order->local, address,
-                                   order->local_handle, &window->handle, compare, value, 0,
-                                   MCA_BTL_NO_ORDER, on_swapped, order->context, swap);
+                                   order->local_handle, (mca_btl_ib_handle_t *) window, compare,
+                                   value, 0, MCA_BTL_NO_ORDER, on_swapped, order->context, swap);
 }

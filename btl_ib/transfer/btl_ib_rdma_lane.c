@@ -49,9 +49,8 @@ BTL_IB_INLINE bool post_piece(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_piece_t *
 {
     const mca_btl_ib_pipe_t *pipe = lane->pipe;
     const mca_btl_ib_order_t *order = &piece->first->order;
-    struct ibv_sge sge
-        = {(uintptr_t) order->local + piece->offset, piece->length,
-           mca_btl_ib_registration_of(order->local_handle)->lkeys[pipe->device->index]};
+    struct ibv_sge sge = {(uintptr_t) order->local + piece->offset, piece->length,
+                          mca_btl_ib_region_of(order->local_handle)->lkeys[pipe->device->index]};
     struct ibv_send_wr request;
     request.wr_id = (uintptr_t) piece | BTL_IB_WORK_RDMA;
     request.next = NULL;

@@ -70,7 +70,7 @@ static void on_step_done(mca_btl_base_module_t *module, mca_btl_ib_endpoint_t *e
     BTL_IB_LOCK();
     staged_t *next = first = staged->next;
     if (NULL == next) {
-        mca_btl_ib_deregister(stage.handle);
+        mca_btl_ib_deregister_stage(stage.handle);
         free(stage.base);
     }
     BTL_IB_UNLOCK();

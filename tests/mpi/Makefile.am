@@ -1,7 +1,8 @@
 AM_CPPFLAGS = -D_GNU_SOURCE $(MPI_CPPFLAGS)
 LDADD = $(MPI_LIBS) -ldl
 
-check_PROGRAMS = mpi_suite
+check_PROGRAMS = mpi_suite without_userfaultfd
+without_userfaultfd_LDADD =
 # The program counts allocations and locks by defining their functions, which libraries must see.
 mpi_suite_LDFLAGS = -export-dynamic
 mpi_suite_SOURCES = \
@@ -9,6 +10,7 @@ mpi_suite_SOURCES = \
 	harness/events.c harness/events.h harness/job.c \
 	harness/locks.c harness/locks.h harness/main.c harness/message.c \
 	harness/message.h harness/payload.c harness/payload.h harness/suite.h harness/verdict.c \
-	harness/window.c harness/window.h test_atomics.c test_collectives.c test_connect.c \
-	test_costs.c test_datatypes.c test_dynamic.c test_finalize.c test_floods.c test_huge.c \
-	test_memory.c test_p2p.c test_remap.c test_rma.c test_sleep.c test_soak.c test_threads.c
+	harness/window.c harness/window.h test_atomics.c test_cache.c test_collectives.c \
+	test_connect.c test_costs.c test_datatypes.c test_dynamic.c test_finalize.c test_floods.c \
+	test_huge.c test_memory.c test_p2p.c test_remap.c test_rma.c test_sleep.c test_soak.c \
+	test_threads.c

@@ -7,6 +7,8 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static void large_messages_are_not_copied(void)
 {
@@ -30,26 +32,34 @@ static void large_messages_are_not_copied(void)
     EXPECT(0 != job.rank || direct >= crossed, "RDMA moved %llu of %llu bytes", direct, crossed);
 }
 
-static void registrations_are_reused(void)
+static void expect_reuse(unsigned char *out, unsigned char *in, size_t size)
 {
-    const size_t size = 256 * KIB;
     const int count = 20;
-    unsigned char *out = buffer_new(size, 0), *in = buffer_new(size, 0);
     shift_buffers(out, in, size, 0, count);
     count_t made = counter("registrations");
     for (int id = 0; id < count; id++) {
         shift_buffers(out, in, size, 0, id);
     }
     made = counter("registrations") - made;
-#ifdef __i386__
-    /* Without memory hooks, a registration that was kept could go stale. */
-    bool right = made >= (count_t) count || !job_is_remote(job_layout.next);
-#else
-    bool right = made < count / 4; /* a few may come from ib's own buffers growing */
-#endif
-    EXPECT(right, "%llu registrations for %d reuses of two buffers", made, count);
-    buffer_free(in, size);
-    buffer_free(out, size);
+    /* A few may come from ib's own buffers growing. */
+    EXPECT(made < count / 4, "%llu registrations for %d reuses of two buffers", made, count);
+}
+
+static void registrations_are_reused(void)
+{
+    const size_t size = 256 * KIB;
+    static unsigned char in_data[256 * KIB];
+    unsigned char on_stack[256 * KIB];
+    unsigned char *allocated = buffer_new(2 * size, 0), *mapped = map_pages(2 * size);
+    unsigned char *heap = sbrk(2 * (intptr_t) size);
+    REQUIRE(-1 != (intptr_t) heap);
+    expect_reuse(allocated, allocated + size, size);
+    expect_reuse(heap, heap + size, size);
+    expect_reuse(mapped, mapped + size, size);
+    expect_reuse(on_stack, in_data + 4 * KIB,
+                 size - 4 * KIB); /* the file may hold the first page */
+    munmap(mapped, 2 * size);
+    buffer_free(allocated, 2 * size);
 }
 
 static unsigned long allocations_for_small_messages(int count)

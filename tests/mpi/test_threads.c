@@ -118,21 +118,15 @@ static void one_sided(void)
     window_free(&window);
 }
 
-/* An address that one thread unmaps is soon another's, with other pages behind it. The lock
- * is for the model device, which hears of an munmap only after the address is free again. */
+/* An address that one thread unmaps is soon another's, with other pages behind it. */
 static void send_from_fresh_pages(int thread)
 {
-    static pthread_mutex_t mapping = PTHREAD_MUTEX_INITIALIZER;
     const size_t size = 64 * KIB;
     for (int round = 0; round < rounds(100, 10); round++) {
-        pthread_mutex_lock(&mapping);
         unsigned char *out = map_pages(size), *in = map_pages(size);
-        pthread_mutex_unlock(&mapping);
         shift_buffers(out, in, size, thread, round * THREADS + thread);
-        pthread_mutex_lock(&mapping);
         munmap(in, size);
         munmap(out, size);
-        pthread_mutex_unlock(&mapping);
     }
 }
 

@@ -38,6 +38,9 @@ typedef struct {
 
 settings_verdict_t examine_settings(void);
 
+/* cache.c: whether the registration cache would be on. */
+void examine_cache(host_row_t *host);
+
 /* devices.c: what stands between the kernel's devices and libibverbs. */
 void examine_devices(const mca_btl_ib_survey_t *survey);
 /* The first line of a file in sysfs; empty if there is none. */

@@ -109,6 +109,7 @@ int main(int argc, char **argv)
         PUT(host->name, "%s", mca_btl_ib_host());
         examine_component(host);
         settings = examine_settings();
+        examine_cache(host);
     }
     if (is_under_mpirun()) {
         job_join();

@@ -84,6 +84,7 @@ static void print_host(const void *row)
     print_key("loads");
     printf("%s", host->loads ? "true" : "false");
     optional_number("memlock_kib", host->memlock_kib, host->memlock_kib >= 0);
+    optional_text("registration_cache", host->cache);
 }
 
 static void print_setting(const void *row)

@@ -52,6 +52,7 @@ static void print_host(const host_row_t *host)
     } else {
         printf("  locked memory: %lld KiB\n", (long long) host->memlock_kib);
     }
+    printf("  registration cache: %s\n", host->cache);
     EACH_ROW (setting_row_t, setting, report.settings) {
         if (0 == strcmp(setting->host, host->name)) {
             printf("  setting: %s = %s (from %s)\n", setting->name, setting->value,

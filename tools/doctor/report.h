@@ -25,6 +25,7 @@ typedef struct {
     char component[SENTENCE_SIZE]; /* empty if Open MPI finds none */
     int32_t loads;
     int64_t memlock_kib; /* -1 without a limit */
+    char cache[16];
 } host_row_t;
 
 typedef struct {

@@ -44,7 +44,8 @@ static void list_if_set(int index, const mca_base_var_t *variable)
 
 static void list_settings(void)
 {
-    static const char *const others[] = {"btl", "pml", "rcache", "mca_base_component_path", NULL};
+    static const char *const others[]
+        = {"btl", "pml", "mpi_leave_pinned", "mca_base_component_path", NULL};
     for (int index = 0; index < mca_base_var_get_count(); ++index) {
         const mca_base_var_t *variable;
         if (OPAL_SUCCESS == mca_base_var_get(index, &variable)
@@ -92,13 +93,11 @@ static bool require(const char *framework, const char *list, const char *name, c
 
 settings_verdict_t examine_settings(void)
 {
-    static char *btl, *pml, *rcache;
+    static char *btl, *pml;
     read_selection("opal", "btl", &btl);
     read_selection("ompi", "pml", &pml);
-    read_selection("opal", "rcache", &rcache);
     bool hold = require("btl", btl, "ib", "Unset it, or set it to self,vader,ib.");
     hold &= require("pml", pml, "ob1", "Only ob1 sends through ib: unset it, or set it to ob1.");
-    hold &= require("rcache", rcache, "grdma", "ib registers memory through grdma: unset it.");
 
     mca_btl_ib_text_t complaint = {0};
     if (OPAL_SUCCESS != mca_btl_ib_component.btl_version.mca_register_component_params()) {

@@ -12,12 +12,13 @@
 
 extern const test_t connect_tests[], p2p_tests[], datatype_tests[], collective_tests[],
     flood_tests[], sleep_tests[], cost_tests[], huge_tests[], finalize_tests[], rma_tests[],
-    atomic_tests[], thread_tests[], dynamic_tests[], remap_tests[], memory_tests[], soak_tests[];
+    atomic_tests[], thread_tests[], dynamic_tests[], remap_tests[], memory_tests[], cache_tests[],
+    soak_tests[];
 
 static const test_t *const tables[] = {
     connect_tests, p2p_tests,   datatype_tests, collective_tests, flood_tests,  sleep_tests,
     cost_tests,    huge_tests,  finalize_tests, rma_tests,        atomic_tests, thread_tests,
-    dynamic_tests, remap_tests, memory_tests,   soak_tests,
+    dynamic_tests, remap_tests, memory_tests,   cache_tests,      soak_tests,
 };
 
 options_t options = {.shared_dir = ".", .seed = 1, .timeout = 300};

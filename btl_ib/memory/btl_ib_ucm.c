@@ -1,12 +1,13 @@
 /* UCX's libucm patches munmap, sbrk and their kin, as Open MPI does, and only the last patch runs.
- * It is in the process whenever a UCX component is, even an unused one. What it hears goes on to
- * Open MPI's caches here, or they would keep registrations of pages that are gone. */
-#include "btl_ib/fabric/btl_ib_memory.h"
+ * It is in the process whenever a UCX component is, even an unused one. A cache that trusts the
+ * hooks must hear from it too, or it would keep registrations of pages that are gone. */
+#include "btl_ib/memory/btl_ib_hooks.h"
 
-#include "opal/mca/rcache/base/rcache_base_mem_cb.h"
+#include "btl_ib/memory/btl_ib_changes.h"
 
 #include <dlfcn.h>
 #include <link.h>
+#include <stddef.h>
 
 /* From UCX's public ucm.h, which a host with the library may lack. The same since UCX 1.4. */
 enum {
@@ -28,8 +29,8 @@ static unsigned long long loads;
 
 static void on_unmapped(int type, unmapped_t *event, void *argument)
 {
-    (void) type;
-    mca_rcache_base_mem_cb(event->address, event->size, argument, true);
+    (void) type, (void) argument;
+    mca_btl_ib_changes_add((uintptr_t) event->address, (uintptr_t) event->address + event->size);
 }
 
 static int count_loads(struct dl_phdr_info *info, size_t size, void *count)
@@ -39,22 +40,22 @@ static int count_loads(struct dl_phdr_info *info, size_t size, void *count)
     return 1; /* every library has the same count */
 }
 
-bool mca_btl_ib_ucm_subscribe(void)
+void mca_btl_ib_ucm_subscribe(void)
 {
     if (NULL != library) {
-        return false;
+        return;
     }
     /* A dlopen that fails searches the disk, so it is tried only when something new has loaded. */
     unsigned long long before = loads;
     dl_iterate_phdr(count_loads, &loads);
     library = before != loads ? dlopen("libucm.so.0", RTLD_LAZY | RTLD_NOLOAD) : NULL;
     if (NULL == library) {
-        return false;
+        return;
     }
     /* It declines when its events are off, and then it has patched nothing. */
     set_handler_t *set = (set_handler_t *) dlsym(library, "ucm_set_event_handler");
     set(VM_UNMAPPED | NO_INSTALL, 0, on_unmapped, NULL);
-    return true;
+    mca_btl_ib_changes_add(0, UINTPTR_MAX); /* any page may have changed unheard until now */
 }
 
 void mca_btl_ib_ucm_unsubscribe(void)
