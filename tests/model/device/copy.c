@@ -72,8 +72,9 @@ static bool move(const struct remote *remote, uint64_t offset, bool write,
     for (int i = 0; i < count; i++) {
         range.iov_len += pieces[i].iov_len;
     }
-    /* Large transfers always take the system call, so that they cost the same for everyone. */
-    if (model.fast && range.iov_len <= SMALL_TRANSFER) {
+    /* Large transfers always take the system call, so that they cost the same for everyone. So do
+     * the reads of a rendezvous: moving its buffer to a file would keep it out of a cache. */
+    if (model.fast && range.iov_len <= (write ? SMALL_TRANSFER : SMALL_TRANSFER / 2)) {
         const struct region *region = remote->region;
         if (0 != region->alias) {
             char *at = shared_at(region->alias + remote->address + offset - region->start);
