@@ -96,6 +96,7 @@ static long count_steps(mca_btl_base_module_t *ib, char *buffer)
 int main(int argc, char **argv)
 {
     size_t buffers = strtoul(argv[argc - 1], NULL, 10), stride = 2 * (size_t) getpagesize();
+    REQUIRE(buffers > 0);
     MPI_Init(NULL, NULL);
     mca_btl_base_module_t *ib = find_ib();
     arena = mmap(NULL, buffers * stride, PROT_READ | PROT_WRITE,
@@ -112,7 +113,7 @@ int main(int argc, char **argv)
     sigaction(SIGUSR1, &action, NULL);
     long total = 0;
     for (int i = 0; i < SAMPLES; ++i) {
-        total += count_steps(ib, arena + between(0, buffers - 1) * stride) - count_steps(ib, NULL);
+        total += count_steps(ib, arena + random_bits() % buffers * stride) - count_steps(ib, NULL);
     }
     REQUIRE(buffers == (size_t) pins);
     printf("%ld instructions for a hit among %zu buffers\n", total / SAMPLES, buffers);

@@ -3,6 +3,7 @@
 #include "harness/message.h"
 #include "harness/payload.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <linux/userfaultfd.h>
@@ -69,6 +70,15 @@ static void starts_with_first_registration(void)
     EXPECT(0 != monitor_thread() && 1 == count_userfaultfds(), "large messages started no monitor");
 }
 
+/* For a job in which no other component wants them. */
+static void installs_no_hooks(void)
+{
+    int (*hooked_calls)(void) = dlsym(RTLD_DEFAULT, "opal_mem_hooks_support_level");
+    REQUIRE(NULL != hooked_calls);
+    exchange_with_all(0, SIZE, 0);
+    EXPECT(0 == hooked_calls(), "Open MPI's memory hooks are installed");
+}
+
 static atomic_bool unmapped;
 
 static void *unmap(void *pages)
@@ -93,7 +103,7 @@ static void send_before_munmap_returns(void)
     REQUIRE(0 == sched_setaffinity(0, sizeof(core), &core));
 
     int ahead = 0;
-    for (int id = 1; id < 100 && sum_over_ranks(ahead) < ROUNDS; id += 2) {
+    for (int id = 1; id < 1000 && sum_over_ranks(ahead) < ROUNDS; id += 2) {
         pthread_t thread;
         MPI_Request request;
         shift_buffers(out, in, SIZE, 0, id);
@@ -165,6 +175,7 @@ static void every_transfer_is_pinned(void)
 
 const test_t cache_tests[] = {
     {"cache.starts_late", starts_with_first_registration, TEST_BY_NAME},
+    {"cache.no_hooks", installs_no_hooks, TEST_BY_NAME},
     {"cache.race", send_before_munmap_returns, TEST_BY_NAME},
     {"cache.off", every_transfer_is_pinned, TEST_BY_NAME},
     {"cache.other_descriptor", range_of_another_descriptor, 0},
