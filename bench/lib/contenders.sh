@@ -21,7 +21,7 @@ prepare_contenders() {
     [[ $(ompi_info) != *'osc: pt2pt'* ]] || windows_by_messages=(osc pt2pt)
     openib_folder=''
     # A cluster's own openib is the one that its users have.
-    if among openib "${contenders[@]}" && [ "$bed" != cluster ]; then
+    if among openib "${contenders[@]}" && [ "$testbed" != cluster ]; then
         echo "Preparing openib" >&2
         if ! openib_folder=$("$bench/build-openib" "$cache" 2>"$out/logs/openib-build.log"); then
             record_failure openib build "$(tail -n 1 "$out/logs/openib-build.log")"
@@ -37,7 +37,7 @@ openib_settings() {
         btl_openib_warn_default_gid_prefix 0
     [ -z "$openib_folder" ] || components_first_from "$openib_folder"
     local shared=S,2048,1024,1008,64:S,12288,1024,1008,64:S,65536,1024,1008,64
-    case $bed in
+    case $testbed in
     rxe)
         mca btl_openib_cpc_include rdmacm btl_openib_max_inline_data 256 \
             btl_openib_receive_queues "P,128,256,192,128:$shared"
@@ -68,7 +68,7 @@ select_contender() {
     ucx)
         mca pml ucx osc ucx btl self pml_ucx_tls any pml_ucx_devices any
         settings+=(-x "UCX_NET_DEVICES=$device" -x UCX_LOG_LEVEL=info)
-        if [ "$bed" = cluster ]; then
+        if [ "$testbed" = cluster ]; then
             settings+=(-x 'UCX_TLS=rc,self') # lets UCX use its accelerated rc_mlx5
         else
             settings+=(-x 'UCX_TLS=rc_v,self' -x UCX_UD_VERBS_ETH_DGID_CHECK=n)
@@ -92,7 +92,7 @@ select_contender() {
         ;;
     raw)
         perftest_options=(-d "${device%:*}" -i "${device#*:}")
-        case $bed in
+        case $testbed in
         rxe | siw) perftest_options+=(-R) ;;
         cluster) perftest_options+=(${port_address:+-R}) ;;
         model) perftest_options+=(--use_old_post_send) ;;

@@ -37,10 +37,10 @@ measures_of_job() {
 # launch RANKS PARTS PROGRAM...: the time limit grows with the number of parts that the job measures.
 launch() {
     local ranks=$1 whole_seconds=${seconds%.*} output status=0
-    local limit=$((30 + 2 * ranks + $2 * (bed_part_limit + 5 * 10#0$whole_seconds)))
+    local limit=$((30 + 2 * ranks + $2 * (testbed_part_limit + 5 * 10#0$whole_seconds)))
     shift 2
     echo "+ mpirun -np $ranks $(printf '%q ' "${settings[@]}" "$@")"
-    output=$(bed_mpirun "$limit" "$ranks" "${settings[@]}" "$@" 2>&1) || status=$?
+    output=$(testbed_mpirun "$limit" "$ranks" "${settings[@]}" "$@" 2>&1) || status=$?
     printf '%s\n' "$output"
     if [ "$status" = 124 ]; then
         echo "bench: no end after $limit s"
@@ -53,9 +53,9 @@ launch() {
 
 # How many messages of a size make one run of OSU or perftest. A small --seconds shortens it.
 messages_of_size() {
-    local count=$((bed_bytes / $1))
-    awk -v count=$((count > bed_messages ? bed_messages : count)) -v asked="$seconds" \
-        -v usual="$bed_seconds" 'BEGIN {
+    local count=$((testbed_bytes / $1))
+    awk -v count=$((count > testbed_messages ? testbed_messages : count)) -v asked="$seconds" \
+        -v usual="$testbed_seconds" 'BEGIN {
             count *= asked < usual ? asked / usual : 1
             print count < 5 ? 5 : int(count)
         }'
@@ -63,7 +63,7 @@ messages_of_size() {
 
 # with_p2p MEASURE... Counts hardly vary, so ib's are taken in the first round only.
 with_p2p() {
-    local measure size requests=() options=(-t "$seconds" -b "$bed_burst_bytes")
+    local measure size requests=() options=(-t "$seconds" -b "$testbed_burst_bytes")
     for measure; do
         for size in $(sizes_of "$measure"); do
             requests+=("$measure:$size")
@@ -141,14 +141,14 @@ with_callgrind() {
         ! among "${each%:*}" "$@" || cases+=("$each")
     done
     launch $((${cases[-1]#*:} + 1)) $((20 * ${#cases[@]})) --mca mpi_yield_when_idle 0 \
-        "$bench/lib/under-callgrind" "$dumps" "$build/bench/instructions" "$bed_pause_ms" \
+        "$bench/lib/under-callgrind" "$dumps" "$build/bench/instructions" "$testbed_pause_ms" \
         "${cases[@]}" || return
     printf '%s\0' "$dumps".* | sort -zV | xargs -0 awk -f "$bench/lib/callgrind.awk"
 }
 
 job_output() {
     case $job:$contender:${osu:+osu} in
-    startup:*) launch "$bed_startup_ranks" 10 "$build/bench/p2p" startup ;;
+    startup:*) launch "$testbed_startup_ranks" 10 "$build/bench/p2p" startup ;;
     instructions:* | scaling:*) with_callgrind "$@" ;;
     *:raw:*) with_perftest "$@" ;;
     *:osu) with_osu "$@" ;;

@@ -59,7 +59,7 @@ as_ranges() {
 }
 
 read_options() {
-    bed='' hostfile='' device='' full='' rounds='' seconds='' osu='' build='' out='' ranges=''
+    testbed='' hostfile='' device='' full='' rounds='' seconds='' osu='' build='' out='' ranges=''
     contenders=() measures=() sizes=() ib_settings=()
     command_line="bench/run${*:+$(printf ' %q' "$@" | sed 's/\\,/,/g')}"
     while [ $# != 0 ]; do
@@ -89,14 +89,14 @@ read_options() {
 
 check_options() {
     if [ -n "$hostfile" ]; then
-        [ -z "$bed" ] || die "give --bed or --hostfile, not both"
+        [ -z "$testbed" ] || die "give --bed or --hostfile, not both"
         [[ -f $hostfile && -r $hostfile ]] || die "cannot read the hostfile $hostfile"
         [[ $device =~ ^[^:,\ ]+(:[0-9]+)?$ ]] ||
             die "--hostfile needs --device, such as mlx5_0:1, so that all contenders use one port"
-        bed=cluster
+        testbed=cluster
     else
         [ -z "$device" ] || die "--device goes with --hostfile"
-        among "${bed:=rxe}" rxe siw model || die "'$bed' is not one of: rxe siw model"
+        among "${testbed:=rxe}" rxe siw model || die "'$testbed' is not one of: rxe siw model"
     fi
     [[ ${rounds:-1} =~ ^[1-9][0-9]{0,3}$ ]] || die "--rounds takes a whole number from 1"
     [[ ${seconds:-1} =~ ^[0-9]{0,3}\.?[0-9]+$ && ${seconds:-1} =~ [1-9] ]] ||
@@ -105,25 +105,25 @@ check_options() {
     [[ -z $build || -x $build/bench/p2p ]] || die "$build has no bench/p2p; run 'make test-programs'"
 }
 
-# What the command line left open depends on the bed.
+# What the command line left open depends on the testbed.
 settle_defaults() {
     local measure
     if [ -n "$full" ]; then
         [ ${#contenders[@]} != 0 ] || contenders=("${all_contenders[@]}")
-        [ ${#measures[@]} != 0 ] || measures=("${bed_targets[@]}")
-        : "${rounds:=$bed_full_rounds}"
+        [ ${#measures[@]} != 0 ] || measures=("${testbed_targets[@]}")
+        : "${rounds:=$testbed_full_rounds}"
     fi
     [ ${#contenders[@]} != 0 ] || contenders=(ib openib tcp raw)
     if [ ${#measures[@]} = 0 ]; then
         measures=(latency rate bandwidth)
-        ! among pinned "${bed_targets[@]}" || measures+=(pinned)
+        ! among pinned "${testbed_targets[@]}" || measures+=(pinned)
     fi
     for measure in "${measures[@]}"; do
-        among "$measure" "${bed_measures[@]}" || die "this bed measures only: ${bed_measures[*]}"
+        among "$measure" "${testbed_measures[@]}" || die "this testbed measures only: ${testbed_measures[*]}"
     done
-    : "${rounds:=3}" "${seconds:=$bed_seconds}"
+    : "${rounds:=3}" "${seconds:=$testbed_seconds}"
     cache=$(realpath -m "${BTL_IB_BUILD:-$top/build}")/bench
-    : "${out:=$cache/$bed}"
+    : "${out:=$cache/$testbed}"
 }
 
 # Prints the FIRST:LAST ranges at which a measure is taken.
@@ -134,7 +134,7 @@ ranges_of() {
         echo "$ranges"
     else
         case $1${full:+,full} in
-        latency,full | bandwidth,full) as_ranges "${bed_sweep[@]}" ;;
+        latency,full | bandwidth,full) as_ranges "${testbed_sweep[@]}" ;;
         rate,full) as_ranges 8 64 512 4K ;;
         bibandwidth,full) as_ranges 1M 4M ;;
         bandwidth | bibandwidth) as_ranges 1M ;;

@@ -2,12 +2,12 @@
 # From samples.csv to summary.csv, report.md and the plots.
 
 from_summary() {
-    awk -v bed="$bed" -v contenders="${contenders[*]}" -f "$bench/lib/summary.awk" \
+    awk -v testbed="$testbed" -v contenders="${contenders[*]}" -f "$bench/lib/summary.awk" \
         -f "$bench/lib/$1" "$out/summary.csv"
 }
 
 print_report() {
-    echo "## ${bed_title^}"
+    echo "## ${testbed_title^}"
     echo
     echo "    $command_line"
     echo
@@ -32,7 +32,7 @@ plot() {
         fi
     done
     if [[ ${#present[@]} != 0 && $(sizes_of "$1" | wc -l) -gt 1 ]]; then
-        (cd "$out" && gnuplot -c "$bench/lib/plot.gp" "$1" "$2" "${bed_title^}" "${present[*]}")
+        (cd "$out" && gnuplot -c "$bench/lib/plot.gp" "$1" "$2" "${testbed_title^}" "${present[*]}")
     fi
 }
 

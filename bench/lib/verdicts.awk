@@ -1,4 +1,4 @@
-# Prints a verdict for each target of the bed. Needs summary.awk and -v bed=rxe|siw|model|cluster.
+# Prints a verdict for each target of the testbed. Needs summary.awk and -v testbed=rxe|siw|model|cluster.
 #   holds      the ratio of the medians meets the target
 #   level      the target is to be level, the two ranges overlap, and ib is under 10% behind
 #   unclear    the same, but ib is further behind
@@ -122,7 +122,7 @@ function large_messages(measure, what,    i, size) {
 function native_speed_targets() {
     compare("idle progress, 2 peers", "idle", 2, "openib", "below")
     compare("idle progress, 64 peers", "idle", 64, "openib", "below")
-    if (bed == "model") {
+    if (testbed == "model") {
         compare("8 B latency", "latency", 8, "openib", 0.9)
         compare("8 B latency", "latency", 8, "ucx", "level")
     }
@@ -151,12 +151,12 @@ function two_host_targets() {
 END {
     peers = "openib ucx libfabric" # tcp is not a verbs peer
     compare("instructions inside the BTL", "instructions", 8, "openib", 0.5)
-    if (bed == "model" || bed == "cluster") {
+    if (testbed == "model" || testbed == "cluster") {
         native_speed_targets()
     } else {
         compare("8 B message rate", "rate", 8, peers, 3)
     }
-    if (bed != "model") {
+    if (testbed != "model") {
         two_host_targets()
     }
     large_messages("bandwidth", "bandwidth")

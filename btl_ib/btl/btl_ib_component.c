@@ -1,5 +1,8 @@
 /* What Open MPI finds when it loads mca_btl_ib.so. */
-#include "btl_ib/btl/btl_ib.h"
+#include "btl_ib/btl/btl_ib_error.h"
+#include "btl_ib/btl/btl_ib_module.h"
+#include "btl_ib/btl/btl_ib_params.h"
+#include "btl_ib/btl/btl_ib_pvars.h"
 
 #include "opal/datatype/opal_convertor.h"
 #include "opal/mca/btl/base/base.h"
@@ -44,19 +47,20 @@ static int component_register(void)
         return OPAL_ERR_NOT_AVAILABLE;
     }
     mca_btl_ib_module_reset();
-    mca_btl_ib_counters_register();
-    return mca_btl_ib_params_register();
+    mca_btl_ib_module.btl_component = &mca_btl_ib_component;
+    mca_btl_ib_pvars_register(&mca_btl_ib_component.btl_version);
+    return mca_btl_ib_params_register(&mca_btl_ib_component.btl_version);
 }
 
 static int component_open(void)
 {
-    mca_btl_ib_verbose_stream = opal_btl_base_framework.framework_output;
+    mca_btl_ib_log_open(opal_btl_base_framework.framework_output);
     return OPAL_SUCCESS;
 }
 
 static int component_close(void)
 {
-    mca_btl_ib_verbose_stream = -1;
+    mca_btl_ib_log_open(-1);
     return OPAL_SUCCESS;
 }
 
@@ -66,9 +70,8 @@ static int component_close(void)
 static unsigned rounds;
 static char round_key[32];
 
-static bool publish(mca_btl_ib_record_t *record)
+static bool publish(void *record, size_t size)
 {
-    size_t size = mca_btl_ib_record_size(record);
     int rc;
     OPAL_MODEX_SEND(rc, BTL_IB_MODEX_SCOPE, &mca_btl_ib_component.btl_version, record, size);
     if (0 == rc && rounds > 1) {
@@ -77,7 +80,7 @@ static bool publish(mca_btl_ib_record_t *record)
     return 0 == rc;
 }
 
-bool mca_btl_ib_fetch_record(opal_process_name_t name, void **bytes, size_t *size)
+static bool fetch_record(opal_process_name_t name, void **bytes, size_t *size)
 {
     int rc;
     if (rounds > 1 && OPAL_PROC_MY_NAME.jobid == name.jobid) {
@@ -88,19 +91,43 @@ bool mca_btl_ib_fetch_record(opal_process_name_t name, void **bytes, size_t *siz
     return 0 == rc;
 }
 
+/* A mistake in the settings matters only where ib could have been used, or was asked for. */
+static bool read_settings(void)
+{
+    mca_btl_ib_text_t complaint = {0};
+    if (!mca_btl_ib_params_read(&complaint)) {
+        if (mca_btl_ib_was_named() || mca_btl_ib_has_device()) {
+            mca_btl_ib_say_once_per_host("ib is left out: %s", complaint.text);
+        }
+        mca_btl_ib_explain("left out: %s", complaint.text);
+        return false;
+    }
+    mca_btl_ib_params_check_spelling(&complaint);
+    if (complaint.length > 0 && mca_btl_ib_has_device()) {
+        mca_btl_ib_say_once_per_host("%s", complaint.text);
+    }
+    return true;
+}
+
 static mca_btl_base_module_t **component_init(int *count, bool progress_threads, bool mpi_threads)
 {
     (void) progress_threads, (void) mpi_threads;
     *count = 0;
     (void) snprintf(round_key, sizeof(round_key), "btl.ib.round.%u", ++rounds);
-    mca_btl_ib_record_t record;
+    const mca_btl_ib_owner_t owner = {.named = mca_btl_ib_was_named(),
+                                      .spans_hosts = mca_btl_ib_ranks_on_other_hosts() > 0,
+                                      .fetch_record = fetch_record,
+                                      .on_fault = mca_btl_ib_on_fault};
+    void *record;
+    size_t record_size;
     mca_btl_base_module_t **modules = malloc(sizeof(mca_btl_base_module_t *));
-    if (NULL == modules || !mca_btl_ib_start(&record)) {
+    if (NULL == modules || !read_settings()
+        || NULL == (record = mca_btl_ib_open(&owner, &record_size))) {
         free(modules);
         return NULL;
     }
     mca_btl_ib_module_open();
-    if (!publish(&record)) {
+    if (!publish(record, record_size)) {
         mca_btl_ib_explain("left out: the start-up record could not be published");
         mca_btl_ib_module.btl_finalize(&mca_btl_ib_module);
         free(modules);

@@ -1,7 +1,6 @@
-/* The MCA parameters. They are registered as text and parsed here, because Open MPI would read
- * "abc" as 0 and "010" as 8 without a word. */
-#include "btl_ib/btl/btl_ib.h"
-#include "btl_ib/transfer/btl_ib_packet.h"
+#include "btl_ib/btl/btl_ib_params.h"
+
+#include "btl_ib/fabric/btl_ib_settings.h"
 
 #include "opal/mca/base/mca_base_component_repository.h"
 #include "opal/mca/btl/base/base.h"
@@ -99,9 +98,8 @@ static void add_openib_synonym(int index, const char *name)
     (void) mca_base_var_register_synonym(index, "opal", "btl", "openib", name, 0);
 }
 
-int mca_btl_ib_params_register(void)
+int mca_btl_ib_params_register(const mca_base_component_t *component)
 {
-    mca_base_component_t *component = &mca_btl_ib_component.btl_version;
     stand_in = !openib_is_installed();
     for (int i = 0; i < PARAM_COUNT; ++i) {
         const param_t *param = &params[i];
@@ -116,7 +114,7 @@ int mca_btl_ib_params_register(void)
             add_openib_synonym(index, param->openib_name);
         }
     }
-    int rc = mca_btl_base_param_register(component, &mca_btl_ib_module);
+    int rc = mca_btl_base_param_register((mca_base_component_t *) component, &mca_btl_ib_module);
     if (stand_in) {
         add_openib_synonym(mca_base_var_find("opal", "btl", "ib", "eager_limit"), "eager_limit");
     }
@@ -199,7 +197,7 @@ static void check_size(const char *name, const char *openib_name, size_t size,
     }
 }
 
-/* One size of buffer serves eager messages and the pieces of longer ones. */
+/* One size of buffer serves eager messages and the fragments of longer ones. */
 static void read_sizes(mca_btl_ib_text_t *complaint)
 {
     mca_btl_base_module_t *module = &mca_btl_ib_module;
@@ -207,8 +205,7 @@ static void read_sizes(mca_btl_ib_text_t *complaint)
     check_size("max_send_size", NULL, module->btl_max_send_size, complaint);
     module->btl_max_send_size = MAX(module->btl_max_send_size, module->btl_eager_limit);
     module->btl_rndv_eager_limit = MIN(module->btl_rndv_eager_limit, module->btl_eager_limit);
-    mca_btl_ib_settings.buffer_size
-        = mca_btl_ib_padded(sizeof(mca_btl_ib_header_t) + module->btl_max_send_size);
+    mca_btl_ib_settings.buffer_size = roundup(BTL_IB_HEADER_SIZE + module->btl_max_send_size, 8);
 }
 
 bool mca_btl_ib_params_read(mca_btl_ib_text_t *complaint)

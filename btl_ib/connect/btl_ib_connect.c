@@ -1,32 +1,21 @@
-/* The life cycle of the connect layer. */
-#include "btl_ib/connect/btl_ib_method.h"
+#include "btl_ib/connect/btl_ib_connect.h"
+
+#include "btl_ib/connect/btl_ib_accept.h"
+#include "btl_ib/connect/btl_ib_async.h"
+#include "btl_ib/connect/btl_ib_connect_thread.h"
+#include "btl_ib/connect/btl_ib_initiate.h"
+#include "btl_ib/connect/btl_ib_liveness.h"
+#include "btl_ib/connect/btl_ib_paths.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <sys/random.h>
 #include <time.h>
 
-enum {
-    GOODBYE_MS = 2000,
-    DEFAULT_PATIENCE = 60
-};
+#define GOODBYE_TIME (2 * BTL_IB_SECOND)
 
-mca_btl_ib_connector_t mca_btl_ib_connector = {.lock = PTHREAD_MUTEX_INITIALIZER};
-static mca_btl_ib_connector_t *const connector = &mca_btl_ib_connector;
-static atomic_bool started;
-
-mca_btl_ib_ms_t mca_btl_ib_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (mca_btl_ib_ms_t) now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
-int mca_btl_ib_patience_seconds(void)
-{
-    /* With recovery off, a first connection still gets its time. */
-    return 0 != mca_btl_ib_settings.recovery_timeout ? mca_btl_ib_settings.recovery_timeout
-                                                     : DEFAULT_PATIENCE;
-}
+static mca_btl_ib_listeners_t *const listeners = &mca_btl_ib_listeners;
+static int liveness_fd = -1;
 
 static const mca_btl_ib_method_t *method_of(const mca_btl_ib_address_t *address)
 {
@@ -41,8 +30,8 @@ static const mca_btl_ib_method_t *method_of(const mca_btl_ib_address_t *address)
 
 static void close_listeners(void)
 {
-    while (connector->listener_count > 0) {
-        mca_btl_ib_listener_t *listener = &connector->listeners[--connector->listener_count];
+    while (listeners->count > 0) {
+        mca_btl_ib_listener_t *listener = &listeners->at[--listeners->count];
         listener->method->close(listener);
     }
 }
@@ -50,7 +39,7 @@ static void close_listeners(void)
 const mca_btl_ib_port_t *mca_btl_ib_connect_open(mca_btl_ib_record_t *record,
                                                  mca_btl_ib_cause_t *cause)
 {
-    if (0 != getentropy(&connector->token, sizeof(connector->token))) {
+    if (0 != getentropy(&listeners->token, sizeof(listeners->token))) {
         mca_btl_ib_failed(cause, "getentropy", errno);
         return &mca_btl_ib_fabric.ports[0];
     }
@@ -59,11 +48,11 @@ const mca_btl_ib_port_t *mca_btl_ib_connect_open(mca_btl_ib_record_t *record,
                                     .address_count = mca_btl_ib_fabric.address_count,
                                     .several_adapters = mca_btl_ib_fabric.several_adapters,
                                     .buffer_size = mca_btl_ib_settings.buffer_size,
-                                    .token = connector->token};
+                                    .token = listeners->token};
     (void) snprintf(record->host, sizeof(record->host), "%s", mca_btl_ib_host());
     for (int i = 0; i < mca_btl_ib_fabric.address_count; ++i) {
         mca_btl_ib_local_address_t *address = &mca_btl_ib_fabric.addresses[i];
-        mca_btl_ib_listener_t *listener = &connector->listeners[connector->listener_count++];
+        mca_btl_ib_listener_t *listener = &listeners->at[listeners->count++];
         *listener = (mca_btl_ib_listener_t){method_of(&address->wire), address, -1, NULL};
         if (0 != listener->method->open(listener, cause)) {
             close_listeners();
@@ -71,95 +60,112 @@ const mca_btl_ib_port_t *mca_btl_ib_connect_open(mca_btl_ib_record_t *record,
         }
         record->addresses[i] = address->wire;
     }
-    OBJ_CONSTRUCT(&connector->peers_by_name, opal_hash_table_t);
-    opal_hash_table_init(&connector->peers_by_name, 32);
-    connector->leaving = false;
+    liveness_fd = mca_btl_ib_liveness_open(&record->tcp);
+    mca_btl_ib_peers_open();
+    listeners->leaving = false;
     return NULL;
 }
 
 int mca_btl_ib_connect_start(mca_btl_ib_cause_t *cause)
 {
-    if (started) {
-        return 0;
+    int rc = mca_btl_ib_cqs_open(cause);
+    for (int i = 0; i < listeners->count && 0 == rc; ++i) {
+        mca_btl_ib_listener_t *listener = &listeners->at[i];
+        rc = NULL != listener->method->start ? listener->method->start(listener, cause) : 0;
     }
-    int rc = 0;
-    pthread_mutex_lock(&connector->lock);
-    if (!started) {
-        for (int i = 0; i < connector->listener_count && 0 == rc; ++i) {
-            mca_btl_ib_listener_t *listener = &connector->listeners[i];
-            rc = NULL != listener->method->start ? listener->method->start(listener, cause) : 0;
-        }
-        rc = 0 == rc ? mca_btl_ib_service_start(cause) : rc;
-        started = 0 == rc;
-    }
-    pthread_mutex_unlock(&connector->lock);
     return rc;
 }
 
-void mca_btl_ib_connect_hurry(void)
+/* The listeners, then the devices, then the TCP port. */
+int mca_btl_ib_connect_fds(struct pollfd *fds)
 {
-    if (connector->dialling && 0 == pthread_mutex_trylock(&connector->lock)) {
-        mca_btl_ib_service_once();
-        pthread_mutex_unlock(&connector->lock);
+    int count = 0;
+    for (int i = 0; i < listeners->count; ++i) {
+        fds[count++] = (struct pollfd){.fd = listeners->at[i].fd, .events = POLLIN};
     }
+    for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
+        fds[count++] = (struct pollfd){.fd = mca_btl_ib_fabric.devices[i].context->async_fd,
+                                       .events = POLLIN};
+    }
+    fds[count++] = (struct pollfd){.fd = liveness_fd, .events = POLLIN};
+    return count;
 }
 
-static void serve_briefly(void)
+void mca_btl_ib_connect_poll(void)
 {
-    nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
-    mca_btl_ib_service_once();
+    struct pollfd fds[BTL_IB_MAX_CONNECT_FDS];
+    int count = mca_btl_ib_connect_fds(fds);
+    (void) poll(fds, count, 0);
+    for (int i = 0; i < count; ++i) {
+        if (0 == fds[i].revents) {
+            continue;
+        }
+        if (i < listeners->count) {
+            listeners->at[i].method->poll(&listeners->at[i]);
+        } else if (i < count - 1) {
+            mca_btl_ib_take_async_events(&mca_btl_ib_fabric.devices[i - listeners->count]);
+        } else {
+            mca_btl_ib_liveness_reply();
+        }
+    }
+    mca_btl_ib_connect_threads_collect();
+    mca_btl_ib_liveness_poll();
+    mca_btl_ib_initiate_timers();
+    mca_btl_ib_accept_timers();
 }
 
-/* A peer that hears this lets go of its links to us, where it would otherwise try to mend them. */
-static void say_goodbye(void)
+bool mca_btl_ib_connect_is_busy(void)
 {
-    while (NULL != connector->wanted) {
-        connector->wanted->wanted = connector->wanted->listed = false;
-        connector->wanted = connector->wanted->next_wanted;
-    }
-    for (mca_btl_ib_peer_t *peer = connector->peers; NULL != peer; peer = peer->next) {
-        mca_btl_ib_notify(peer);
-    }
-    mca_btl_ib_ms_t deadline = mca_btl_ib_now() + GOODBYE_MS;
-    while (NULL != connector->wanted && mca_btl_ib_now() < deadline) {
-        serve_briefly();
-    }
+    return mca_btl_ib_is_initiating() || !LIST_EMPTY(&mca_btl_ib_accepted)
+           || mca_btl_ib_connect_threads_exist() || mca_btl_ib_liveness_is_asking();
 }
 
-/* Answering meanwhile, or ranks could wait for each other in a circle. */
-static void clear_parked(void)
+static bool has_parked(void)
 {
-    mca_btl_ib_ms_t deadline = mca_btl_ib_now() + GOODBYE_MS;
-    while (NULL != connector->parked && mca_btl_ib_now() < deadline) {
-        serve_briefly();
-    }
-    while (NULL != connector->parked) {
-        mca_btl_ib_call_end(connector->parked, true);
-        mca_btl_ib_link_connect_ended(connector->parked); /* waits for the adapter's own time-out */
+    return !LIST_EMPTY(&mca_btl_ib_parked);
+}
+
+/* Requests are still answered meanwhile, or ranks could wait for each other in a circle. */
+static void wait_briefly_while(bool (*condition)(void))
+{
+    mca_btl_ib_time_t deadline = mca_btl_ib_now() + GOODBYE_TIME;
+    while (condition() && mca_btl_ib_now() < deadline) {
+        nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+        mca_btl_ib_connect_poll();
     }
 }
 
 void mca_btl_ib_connect_leave(void)
 {
-    if (!started) {
-        return;
+    listeners->leaving = true;
+    mca_btl_ib_initiate_cancel();
+    /* A peer that hears this drops its connections to us, which it would otherwise try to mend. */
+    for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+        mca_btl_ib_notify(peer);
     }
-    mca_btl_ib_service_stop();
-    pthread_mutex_lock(&connector->lock);
-    connector->leaving = true;
-    say_goodbye();
-    for (mca_btl_ib_peer_t *peer = connector->peers; NULL != peer; peer = peer->next) {
-        mca_btl_ib_peer_hang_up(peer, "this rank is finalizing");
+    wait_briefly_while(mca_btl_ib_is_initiating);
+    for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+        peer->gone = true;
+        mca_btl_ib_peer_disconnect(peer, "this rank is finalizing");
     }
-    clear_parked();
-    connector->wanted = NULL;
-    connector->dialling = started = false;
-    pthread_mutex_unlock(&connector->lock);
+    wait_briefly_while(has_parked);
+    while (has_parked()) {
+        mca_btl_ib_connection_t *connection = LIST_FIRST(&mca_btl_ib_parked);
+        mca_btl_ib_connect_thread_join(connection, true);
+        mca_btl_ib_connection_connect_ended(connection); /* waits for the adapter's own timeout */
+    }
+    mca_btl_ib_initiate_cancel();
 }
 
 void mca_btl_ib_connect_close(void)
 {
-    mca_btl_ib_peers_free();
-    OBJ_DESTRUCT(&connector->peers_by_name);
+    mca_btl_ib_liveness_close();
+    mca_btl_ib_peers_close();
     close_listeners();
+    mca_btl_ib_cqs_close();
+    for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
+        mca_btl_ib_receives_destroy(mca_btl_ib_fabric.devices[i].shared);
+        mca_btl_ib_fabric.devices[i].shared = NULL;
+    }
+    mca_btl_ib_slab_destroy(&mca_btl_ib_scratch);
 }

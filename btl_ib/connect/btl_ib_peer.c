@@ -1,10 +1,30 @@
-/* The table of peers, and what concerns all lanes of one. */
-#include "btl_ib/connect/btl_ib_method.h"
+#include "btl_ib/connect/btl_ib_peer.h"
+
+#include "opal/class/opal_hash_table.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static mca_btl_ib_connector_t *const connector = &mca_btl_ib_connector;
+mca_btl_ib_peer_t *mca_btl_ib_peers;
+static opal_hash_table_t by_name;
+
+void mca_btl_ib_peers_open(void)
+{
+    OBJ_CONSTRUCT(&by_name, opal_hash_table_t);
+    opal_hash_table_init(&by_name, 32);
+}
+
+void mca_btl_ib_peers_close(void)
+{
+    while (NULL != mca_btl_ib_peers) {
+        mca_btl_ib_peer_t *peer = mca_btl_ib_peers;
+        mca_btl_ib_peers = peer->next;
+        free(peer->liveness);
+        free(peer->addresses);
+        free(peer);
+    }
+    OBJ_DESTRUCT(&by_name);
+}
 
 static uint64_t key_of(opal_process_name_t name)
 {
@@ -16,18 +36,22 @@ bool mca_btl_ib_leads(const mca_btl_ib_peer_t *peer)
     return key_of(OPAL_PROC_MY_NAME) <= key_of(peer->name);
 }
 
-mca_btl_ib_peer_t *mca_btl_ib_peer_find(opal_process_name_t name, bool create)
+mca_btl_ib_peer_t *mca_btl_ib_peer_find(opal_process_name_t name)
 {
     void *found = NULL;
-    if (OPAL_SUCCESS
-            == opal_hash_table_get_value_uint64(&connector->peers_by_name, key_of(name), &found)
-        || !create) {
-        return found;
+    (void) opal_hash_table_get_value_uint64(&by_name, key_of(name), &found);
+    return found;
+}
+
+mca_btl_ib_peer_t *mca_btl_ib_peer_get(opal_process_name_t name)
+{
+    mca_btl_ib_peer_t *peer = mca_btl_ib_peer_find(name);
+    if (NULL != peer) {
+        return peer;
     }
-    mca_btl_ib_peer_t *peer = calloc(1, sizeof(*peer));
+    peer = calloc(1, sizeof(*peer));
     if (NULL == peer
-        || OPAL_SUCCESS
-               != opal_hash_table_set_value_uint64(&connector->peers_by_name, key_of(name), peer)) {
+        || OPAL_SUCCESS != opal_hash_table_set_value_uint64(&by_name, key_of(name), peer)) {
         free(peer);
         return NULL;
     }
@@ -38,17 +62,8 @@ mca_btl_ib_peer_t *mca_btl_ib_peer_find(opal_process_name_t name, bool create)
             peer->served[i] = peer->lanes[i];
         }
     }
-    peer->next = connector->peers;
-    connector->peers = peer;
-    return peer;
-}
-
-mca_btl_ib_peer_t *mca_btl_ib_peer_get(opal_process_name_t name)
-{
-    pthread_mutex_lock(&connector->lock);
-    mca_btl_ib_peer_t *peer = mca_btl_ib_peer_find(name, true);
-    pthread_mutex_unlock(&connector->lock);
-    return peer;
+    peer->next = mca_btl_ib_peers;
+    return mca_btl_ib_peers = peer;
 }
 
 static void pair_with(mca_btl_ib_peer_t *peer, const mca_btl_ib_record_t *record)
@@ -64,6 +79,9 @@ static void pair_with(mca_btl_ib_peer_t *peer, const mca_btl_ib_record_t *record
     }
     for (int i = 0; i < peer->pairing.path_count; ++i) {
         mca_btl_ib_path_t path = peer->pairing.paths[i];
+        if (record->addresses[path.remote].flags & BTL_IB_ADDRESS_ANCHOR) {
+            peer->anchor_paths |= 1U << i;
+        }
         if ((record->addresses[path.remote].flags & BTL_IB_ADDRESS_ATOMICS)
             && mca_btl_ib_has_atomics(&mca_btl_ib_fabric.devices[ours[path.local].device])) {
             peer->atomic_paths |= 1U << i;
@@ -78,78 +96,31 @@ bool mca_btl_ib_peer_describe(mca_btl_ib_peer_t *peer, const mca_btl_ib_record_t
         return false;
     }
     memcpy(addresses, record->addresses, record->address_count * sizeof(*addresses));
-    pthread_mutex_lock(&connector->lock);
+    peer->looked_up = true;
+    peer->tcp = record->tcp;
     peer->addresses = addresses;
     peer->token = record->token;
     peer->buffer_size = record->buffer_size;
     peer->several_adapters = record->several_adapters;
     memcpy(peer->host, record->host, sizeof(peer->host));
     pair_with(peer, record);
-    pthread_mutex_unlock(&connector->lock);
     return true;
 }
 
-int mca_btl_ib_path_of(const mca_btl_ib_link_t *link)
+int mca_btl_ib_path_index(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path)
 {
-    const mca_btl_ib_pairing_t *pairing = &link->peer->pairing;
+    const mca_btl_ib_pairing_t *pairing = &peer->pairing;
     for (int i = 0; i < pairing->path_count; ++i) {
-        if (link->path.local == pairing->paths[i].local
-            && link->path.remote == pairing->paths[i].remote) {
+        if (path.local == pairing->paths[i].local && path.remote == pairing->paths[i].remote) {
             return i;
         }
     }
     return -1;
 }
 
-void mca_btl_ib_abandon_path(mca_btl_ib_peer_t *peer, int path, mca_btl_ib_cause_t cause)
+void mca_btl_ib_append_peer(mca_btl_ib_text_t *text, const mca_btl_ib_peer_t *peer)
 {
-    if (path < 0 || peer->pairing.path_count < 2 || 0 == mca_btl_ib_settings.recovery_timeout) {
-        return;
-    }
-    peer->suspect_paths |= 1U << path;
-    for (int i = 0; i < BTL_IB_LANE_NOTICE; ++i) {
-        mca_btl_ib_link_t *link = peer->lanes[i].link;
-        if (NULL == link || path != mca_btl_ib_path_of(link)) {
-            continue;
-        }
-        /* An atomic in flight may yet outlive the outage, and could not be sent again. */
-        if (BTL_IB_LANE_ATOMICS == i && link->was_up) {
-            link->doubted = true;
-        } else {
-            mca_btl_ib_link_drop(link, cause);
-        }
-    }
-}
-
-static void hang_up(mca_btl_ib_lane_t *lanes, int count, const char *why)
-{
-    for (int i = 0; i < count; ++i) {
-        lanes[i].wanted = false;
-        if (NULL != lanes[i].link) {
-            mca_btl_ib_link_drop(lanes[i].link, (mca_btl_ib_cause_t){why, 0});
-        }
-    }
-}
-
-void mca_btl_ib_peer_hang_up(mca_btl_ib_peer_t *peer, const char *why)
-{
-    hang_up(peer->lanes, BTL_IB_LANES, why);
-    hang_up(peer->served, BTL_IB_LANE_NOTICE, why);
-}
-
-void mca_btl_ib_peer_left(mca_btl_ib_peer_t *peer)
-{
-    peer->gone = true;
-    mca_btl_ib_peer_hang_up(peer, "the peer has finalized");
-    mca_btl_ib_announce_peer(peer);
-}
-
-void mca_btl_ib_peers_free(void)
-{
-    while (NULL != connector->peers) {
-        mca_btl_ib_peer_t *peer = connector->peers;
-        connector->peers = peer->next;
-        free(peer->addresses);
-        free(peer);
-    }
+    mca_btl_ib_append(text, "rank %u%s on host %s", peer->name.vpid,
+                      OPAL_PROC_MY_NAME.jobid == peer->name.jobid ? "" : " of another job",
+                      NULL != peer->addresses ? peer->host : "(unknown)");
 }

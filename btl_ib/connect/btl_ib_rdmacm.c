@@ -1,6 +1,8 @@
 /* The handshake as rdma_cm's private data. The queue pairs stay ours, on our own device context,
  * so that every setting applies here as it does with UD. */
-#include "btl_ib/connect/btl_ib_method.h"
+#include "btl_ib/connect/btl_ib_accept.h"
+#include "btl_ib/connect/btl_ib_connect_thread.h"
+#include "btl_ib/connect/btl_ib_initiate.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -84,57 +86,57 @@ static void cm_close(mca_btl_ib_listener_t *listener)
     }
 }
 
-static int cm_request(mca_btl_ib_link_t *link, mca_btl_ib_cause_t *cause)
+static int cm_request(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t *cause)
 {
-    struct rdma_cm_id *listening = mca_btl_ib_listener_of(link)->state;
-    if (0 != rdma_create_id(listening->channel, &link->cm_id, link, RDMA_PS_TCP)) {
-        link->cm_id = NULL;
+    struct rdma_cm_id *listening = mca_btl_ib_listener_of(connection)->state;
+    if (0 != rdma_create_id(listening->channel, &connection->cm_id, connection, RDMA_PS_TCP)) {
+        connection->cm_id = NULL;
         return mca_btl_ib_failed(cause, "rdma_create_id", errno);
     }
     /* The kernel derives a VLAN's priority from this. */
     uint8_t traffic_class = mca_btl_ib_settings.traffic_class;
     if (BTL_IB_AUTO != mca_btl_ib_settings.traffic_class
         && 0
-               != rdma_set_option(link->cm_id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
-                                  sizeof(traffic_class))) {
+               != rdma_set_option(connection->cm_id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
+                                  &traffic_class, sizeof(traffic_class))) {
         return mca_btl_ib_failed(cause, "rdma_set_option", errno);
     }
-    const mca_btl_ib_local_address_t *ours = link->qp.address;
-    const mca_btl_ib_address_t *theirs = &link->peer->addresses[link->path.remote];
+    const mca_btl_ib_local_address_t *ours = connection->qp.address;
+    const mca_btl_ib_address_t *theirs = &connection->peer->addresses[connection->path.remote];
     socket_address_t from = socket_address(ours->wire.gid, 0, ours->ifindex);
     socket_address_t to = socket_address(theirs->gid, theirs->listener, ours->ifindex);
-    if (0 != rdma_resolve_addr(link->cm_id, &from.any, &to.any, RESOLVE_MS)) {
+    if (0 != rdma_resolve_addr(connection->cm_id, &from.any, &to.any, RESOLVE_MS)) {
         return mca_btl_ib_failed(cause, "rdma_resolve_addr", errno);
     }
     return 0;
 }
 
-static struct rdma_conn_param parameters_of(const mca_btl_ib_link_t *link)
+static struct rdma_conn_param parameters_of(const mca_btl_ib_connection_t *connection)
 {
-    return (struct rdma_conn_param){.private_data = &link->said,
-                                    .private_data_len = sizeof(link->said),
-                                    .responder_resources = link->said.read_depth,
-                                    .initiator_depth = link->said.read_depth,
+    return (struct rdma_conn_param){.private_data = &connection->sent,
+                                    .private_data_len = sizeof(connection->sent),
+                                    .responder_resources = connection->sent.read_depth,
+                                    .initiator_depth = connection->sent.read_depth,
                                     .retry_count = mca_btl_ib_settings.retry_count,
                                     .rnr_retry_count = RNR_FOREVER,
-                                    .srq = NULL != link->qp.verbs->srq,
-                                    .qp_num = link->qp.verbs->qp_num};
+                                    .srq = NULL != connection->qp.verbs->srq,
+                                    .qp_num = connection->qp.verbs->qp_num};
 }
 
-static int cm_connect(mca_btl_ib_link_t *link)
+static int cm_connect(mca_btl_ib_connection_t *connection)
 {
-    struct rdma_conn_param parameters = parameters_of(link);
-    return rdma_connect(link->cm_id, &parameters);
+    struct rdma_conn_param parameters = parameters_of(connection);
+    return rdma_connect(connection->cm_id, &parameters);
 }
 
-static int start_connect(mca_btl_ib_link_t *link, mca_btl_ib_cause_t *cause)
+static int start_connect(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t *cause)
 {
-    bool iwarp = BTL_IB_IWARP == link->qp.address->wire.fabric;
+    bool iwarp = BTL_IB_IWARP == connection->qp.address->wire.fabric;
     /* A shortage of threads must not count against the path, and few calls block. */
-    if (!(iwarp && mca_btl_ib_call_start(link)) && 0 != cm_connect(link)) {
+    if (!(iwarp && mca_btl_ib_connect_thread_start(connection)) && 0 != cm_connect(connection)) {
         return mca_btl_ib_failed(cause, "rdma_connect", errno);
     }
-    link->connecting = iwarp;
+    connection->connect_is_out = iwarp;
     return 0;
 }
 
@@ -150,18 +152,19 @@ static int attributes_for(struct rdma_cm_id *id, enum ibv_qp_state state, struct
 }
 
 /* The kernel suggests no access for an iWARP id until it has a connection, made or pending. */
-static bool cm_is_out(mca_btl_ib_link_t *link)
+static bool cm_is_out(mca_btl_ib_connection_t *connection)
 {
     struct ibv_qp_attr attr;
     mca_btl_ib_cause_t ignored;
-    return attributes_for(link->cm_id, IBV_QPS_INIT, &attr, &ignored) >= 0
+    return attributes_for(connection->cm_id, IBV_QPS_INIT, &attr, &ignored) >= 0
            && 0 != attr.qp_access_flags;
 }
 
 /* The kernel finishes an iWARP queue pair itself; the accepting end takes it to RTR first. */
-static int join_iwarp(mca_btl_ib_link_t *link, struct rdma_cm_id *id, mca_btl_ib_cause_t *cause)
+static int connect_iwarp_qp(mca_btl_ib_connection_t *connection, struct rdma_cm_id *id,
+                            mca_btl_ib_cause_t *cause)
 {
-    if (link->dialled) {
+    if (connection->initiator) {
         return 0;
     }
     struct ibv_qp_attr attr;
@@ -169,17 +172,17 @@ static int join_iwarp(mca_btl_ib_link_t *link, struct rdma_cm_id *id, mca_btl_ib
     if (mask < 0) {
         return -1;
     }
-    int error = ibv_modify_qp(link->qp.verbs, &attr, mask);
+    int error = ibv_modify_qp(connection->qp.verbs, &attr, mask);
     return 0 == error ? 0 : mca_btl_ib_failed(cause, "ibv_modify_qp to RTR", error);
 }
 
-static int cm_join(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t *heard,
-                   mca_btl_ib_caller_t *caller, mca_btl_ib_cause_t *cause)
+static int cm_connect_qp(mca_btl_ib_connection_t *connection, const mca_btl_ib_handshake_t *heard,
+                         mca_btl_ib_request_t *incoming, mca_btl_ib_cause_t *cause)
 {
-    struct rdma_cm_id *id = NULL != caller ? caller->cm_id : link->cm_id;
-    int fabric = link->qp.address->wire.fabric;
+    struct rdma_cm_id *id = NULL != incoming ? incoming->cm_id : connection->cm_id;
+    int fabric = connection->qp.address->wire.fabric;
     if (BTL_IB_IWARP == fabric) {
-        return join_iwarp(link, id, cause);
+        return connect_iwarp_qp(connection, id, cause);
     }
     struct ibv_qp_attr init;
     struct ibv_qp_attr ready;
@@ -187,60 +190,61 @@ static int cm_join(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t *heard,
         || attributes_for(id, IBV_QPS_RTR, &ready, cause) < 0) {
         return -1;
     }
-    mca_btl_ib_qp_terms_t terms = mca_btl_ib_link_terms(link, heard);
+    mca_btl_ib_qp_terms_t terms = mca_btl_ib_connection_terms(connection, heard);
     terms.route = ready.ah_attr;
     if (BTL_IB_ROCE == fabric) {
-        terms.route.grh.sgid_index = link->qp.address->gid_index;
+        terms.route.grh.sgid_index = connection->qp.address->gid_index;
     } else {
         /* The subnet manager knows the whole path; IPoIB's interface fixes the partition. */
         terms.pkey_index = init.pkey_index;
         terms.mtu = ready.path_mtu < terms.mtu ? ready.path_mtu : terms.mtu;
     }
     mca_btl_ib_route_override(&terms.route);
-    if (0 != mca_btl_ib_qp_connect(&link->qp, &terms, cause)) {
+    if (0 != mca_btl_ib_qp_connect(&connection->qp, &terms, cause)) {
         return -1;
     }
-    return NULL != caller || 0 == rdma_establish(id)
+    return NULL != incoming || 0 == rdma_establish(id)
                ? 0
                : mca_btl_ib_failed(cause, "rdma_establish", errno);
 }
 
-static int cm_answer(mca_btl_ib_caller_t *caller, mca_btl_ib_link_t *link,
-                     const mca_btl_ib_handshake_t *answer, mca_btl_ib_cause_t *cause)
+static int cm_reply(mca_btl_ib_request_t *incoming, mca_btl_ib_connection_t *connection,
+                    const mca_btl_ib_handshake_t *reply, mca_btl_ib_cause_t *cause)
 {
-    if (NULL == link) {
-        (void) rdma_reject(caller->cm_id, answer, sizeof(*answer)); /* or else destroying it does */
+    if (NULL == connection) {
+        (void) rdma_reject(incoming->cm_id, reply, sizeof(*reply)); /* or else destroying it does */
         return 0;
     }
-    struct rdma_conn_param parameters = parameters_of(link);
-    if (0 != rdma_accept(caller->cm_id, &parameters)) {
+    struct rdma_conn_param parameters = parameters_of(connection);
+    if (0 != rdma_accept(incoming->cm_id, &parameters)) {
         return mca_btl_ib_failed(cause, "rdma_accept", errno);
     }
-    link->cm_id = caller->cm_id;
-    link->cm_id->context = link;
-    caller->cm_id = NULL;
+    connection->cm_id = incoming->cm_id;
+    connection->cm_id->context = connection;
+    incoming->cm_id = NULL;
     return 0;
 }
 
-static void cm_hang_up(mca_btl_ib_link_t *link)
+static void cm_disconnect(mca_btl_ib_connection_t *connection)
 {
-    if (NULL != link->cm_id) {
-        rdma_destroy_id(link->cm_id); /* tells the peer, and discards the id's unread events */
-        link->cm_id = NULL;
+    if (NULL != connection->cm_id) {
+        rdma_destroy_id(
+            connection->cm_id); /* tells the peer, and discards the id's unread events */
+        connection->cm_id = NULL;
     }
 }
 
 static void on_connect_request(mca_btl_ib_listener_t *listener, const event_t *event)
 {
-    mca_btl_ib_caller_t caller
-        = {.listener = listener, .request = event->handshake, .cm_id = event->id};
+    mca_btl_ib_request_t incoming
+        = {.listener = listener, .handshake = event->handshake, .cm_id = event->id};
     if (event->has_handshake) {
-        mca_btl_ib_on_request(&caller);
+        mca_btl_ib_on_request(&incoming);
     } else {
         mca_btl_ib_explain("turned away a connection request that is no handshake");
     }
-    if (NULL != caller.cm_id) {
-        rdma_destroy_id(caller.cm_id); /* rejects it, if that has not been done */
+    if (NULL != incoming.cm_id) {
+        rdma_destroy_id(incoming.cm_id); /* rejects it, if that has not been done */
     }
 }
 
@@ -267,25 +271,25 @@ static mca_btl_ib_cause_t cause_of(const event_t *event)
  * be destroyed in the middle of a fault, and that sends a datagram through the failed port and
  * waits for it. On Soft-RoCE it leaves the port deaf to rdma_cm for good. So the accepting end
  * lets go once the handshake is complete, and the other end when it hears of that. */
-static bool ends_handshake(const mca_btl_ib_link_t *link, const event_t *event)
+static bool ends_handshake(const mca_btl_ib_connection_t *connection, const event_t *event)
 {
-    return link->was_up && BTL_IB_IWARP != link->qp.address->wire.fabric
-           && (link->dialled ? RDMA_CM_EVENT_DISCONNECTED : RDMA_CM_EVENT_ESTABLISHED)
+    return connection->established && BTL_IB_IWARP != connection->qp.address->wire.fabric
+           && (connection->initiator ? RDMA_CM_EVENT_DISCONNECTED : RDMA_CM_EVENT_ESTABLISHED)
                   == event->type;
 }
 
-static void on_link_event(mca_btl_ib_link_t *link, const event_t *event)
+static void on_connection_event(mca_btl_ib_connection_t *connection, const event_t *event)
 {
     if (RDMA_CM_EVENT_ADDR_CHANGE == event->type || RDMA_CM_EVENT_TIMEWAIT_EXIT == event->type) {
         return; /* the first is a bond changing its active port; traffic will tell */
     }
     /* Any other event follows from the call, which is then about to return. */
-    mca_btl_ib_call_end(link, RDMA_CM_EVENT_DEVICE_REMOVAL == event->type);
-    if (!mca_btl_ib_link_connect_ended(link)) {
+    mca_btl_ib_connect_thread_join(connection, RDMA_CM_EVENT_DEVICE_REMOVAL == event->type);
+    if (!mca_btl_ib_connection_connect_ended(connection)) {
         return;
     }
-    if (ends_handshake(link, event)) {
-        cm_hang_up(link);
+    if (ends_handshake(connection, event)) {
+        cm_disconnect(connection);
         return;
     }
     mca_btl_ib_cause_t cause = cause_of(event);
@@ -297,25 +301,25 @@ static void on_link_event(mca_btl_ib_link_t *link, const event_t *event)
         mca_btl_ib_failed(&cause, "rdma_resolve_route", errno);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        if (0 == start_connect(link, &cause)) {
+        if (0 == start_connect(connection, &cause)) {
             return;
         }
         break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE: /* InfiniBand and RoCE */
     case RDMA_CM_EVENT_ESTABLISHED:      /* iWARP */
     case RDMA_CM_EVENT_REJECTED:
-        if (event->has_handshake && link == mca_btl_ib_awaiting(&event->handshake)) {
-            mca_btl_ib_on_answer(link, &event->handshake);
+        if (event->has_handshake && connection == mca_btl_ib_awaiting(&event->handshake)) {
+            mca_btl_ib_on_reply(connection, &event->handshake);
             return;
         }
-        if (RDMA_CM_EVENT_ESTABLISHED == event->type && link->was_up) {
+        if (RDMA_CM_EVENT_ESTABLISHED == event->type && BTL_IB_CONNECTING != connection->state) {
             return;
         }
         break;
     default:
         break;
     }
-    mca_btl_ib_on_trouble(link, cause);
+    mca_btl_ib_on_error(connection, cause);
 }
 
 static void cm_poll(mca_btl_ib_listener_t *listener)
@@ -330,7 +334,7 @@ static void cm_poll(mca_btl_ib_listener_t *listener)
         if (RDMA_CM_EVENT_CONNECT_REQUEST == event.type) {
             on_connect_request(listener, &event);
         } else if (listening != event.id) {
-            on_link_event(event.id->context, &event);
+            on_connection_event(event.id->context, &event);
         }
     }
 }
@@ -340,9 +344,9 @@ const mca_btl_ib_method_t mca_btl_ib_method_rdmacm = {
     .close = cm_close,
     .poll = cm_poll,
     .request = cm_request,
-    .join = cm_join,
-    .answer = cm_answer,
-    .hang_up = cm_hang_up,
+    .connect_qp = cm_connect_qp,
+    .reply = cm_reply,
+    .disconnect = cm_disconnect,
     .connect = cm_connect,
     .is_out = cm_is_out,
 };

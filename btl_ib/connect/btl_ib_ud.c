@@ -1,7 +1,8 @@
 /* The handshake in unreliable datagrams, which needs no IP address. A datagram that cannot be sent
- * just now is as good as lost, and the end that dialled will repeat its request. */
-#include "btl_ib/connect/btl_ib_method.h"
-#include "btl_ib/fabric/btl_ib_pinning.h"
+ * just now is as good as lost, and the initiator will repeat its request. */
+#include "btl_ib/connect/btl_ib_accept.h"
+#include "btl_ib/connect/btl_ib_fault.h"
+#include "btl_ib/connect/btl_ib_initiate.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,8 +12,9 @@
 enum {
     SLOTS = 64, /* each for sending and for receiving; wr_id is the slot's index */
     SLOT_SIZE = 256,
-    GRH_SIZE = 40,     /* precedes every datagram, whether it had one or not */
-    QKEY = 0x69624d50, /* the top bit needs privilege */
+    QUEUE_BYTES = 32 << 10, /* that the adapter locks for the queues, at most */
+    GRH_SIZE = 40,          /* precedes every datagram, whether it had one or not */
+    QKEY = 0x69624d50,      /* the top bit needs privilege */
 };
 
 typedef struct {
@@ -74,6 +76,12 @@ static int restart(mca_btl_ib_listener_t *listener)
     return error;
 }
 
+static void count(const mca_btl_ib_listener_t *listener, int change)
+{
+    mca_btl_ib_port_of(listener->address)->device->queue_pairs += change;
+    mca_btl_ib_count_queue_bytes(change * QUEUE_BYTES);
+}
+
 static int ud_open(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause)
 {
     mca_btl_ib_device_t *device = mca_btl_ib_port_of(listener->address)->device;
@@ -97,6 +105,7 @@ static int ud_open(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause)
     if (NULL == ud->qp) {
         return mca_btl_ib_failed(cause, "ibv_create_qp", errno);
     }
+    count(listener, 1);
     listener->address->wire.listener = ud->qp->qp_num;
     return 0;
 }
@@ -121,6 +130,7 @@ static void ud_close(mca_btl_ib_listener_t *listener)
     }
     if (NULL != ud->qp) {
         ibv_destroy_qp(ud->qp);
+        count(listener, -1);
     }
     for (int i = 0; i < SLOTS; ++i) {
         forget_route(ud, i);
@@ -177,12 +187,12 @@ static void on_datagram(mca_btl_ib_listener_t *listener, const struct ibv_wc *co
     if (!sound) {
         mca_btl_ib_explain("turned away a datagram that is no handshake");
     } else if (BTL_IB_REQUEST == datagram.handshake.kind) {
-        mca_btl_ib_on_request(&(mca_btl_ib_caller_t){
-            .listener = listener, .request = datagram.handshake, .sender = &datagram.sender});
+        mca_btl_ib_on_request(&(mca_btl_ib_request_t){
+            .listener = listener, .handshake = datagram.handshake, .sender = &datagram.sender});
     } else {
-        mca_btl_ib_link_t *link = mca_btl_ib_awaiting(&datagram.handshake);
-        if (NULL != link) {
-            mca_btl_ib_on_answer(link, &datagram.handshake);
+        mca_btl_ib_connection_t *connection = mca_btl_ib_awaiting(&datagram.handshake);
+        if (NULL != connection) {
+            mca_btl_ib_on_reply(connection, &datagram.handshake);
         }
     }
 }
@@ -203,8 +213,9 @@ static void ud_poll(mca_btl_ib_listener_t *listener)
             /* Even a stranger's oversized datagram can stop the queue pair. */
             int error = restart(listener);
             if (0 != error) {
-                mca_btl_ib_announce_device_failure(mca_btl_ib_port_of(listener->address),
-                                                   "its UD queue pair cannot be restarted");
+                mca_btl_ib_fault(NULL, mca_btl_ib_port_of(listener->address), "lost its adapter",
+                                 (mca_btl_ib_cause_t){"its UD queue pair cannot be restarted", 0},
+                                 BTL_IB_CURE_ADAPTER);
             }
         } else if (completion.wr_id < SLOTS) {
             forget_route(ud, completion.wr_id);
@@ -214,27 +225,29 @@ static void ud_poll(mca_btl_ib_listener_t *listener)
     }
 }
 
-static int ud_request(mca_btl_ib_link_t *link, mca_btl_ib_cause_t *cause)
+static int ud_request(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t *cause)
 {
-    return send_datagram(mca_btl_ib_listener_of(link), &link->peer->addresses[link->path.remote],
-                         &link->said, cause);
+    return send_datagram(mca_btl_ib_listener_of(connection),
+                         &connection->peer->addresses[connection->path.remote], &connection->sent,
+                         cause);
 }
 
-static int ud_join(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t *heard,
-                   mca_btl_ib_caller_t *caller, mca_btl_ib_cause_t *cause)
+static int ud_connect_qp(mca_btl_ib_connection_t *connection, const mca_btl_ib_handshake_t *heard,
+                         mca_btl_ib_request_t *incoming, mca_btl_ib_cause_t *cause)
 {
-    mca_btl_ib_qp_terms_t terms = mca_btl_ib_link_terms(link, heard);
-    terms.route = mca_btl_ib_route(link->qp.address,
-                                   NULL != caller ? caller->sender
-                                                  : &link->peer->addresses[link->path.remote]);
-    return mca_btl_ib_qp_connect(&link->qp, &terms, cause);
+    mca_btl_ib_qp_terms_t terms = mca_btl_ib_connection_terms(connection, heard);
+    terms.route = mca_btl_ib_route(connection->qp.address,
+                                   NULL != incoming
+                                       ? incoming->sender
+                                       : &connection->peer->addresses[connection->path.remote]);
+    return mca_btl_ib_qp_connect(&connection->qp, &terms, cause);
 }
 
-static int ud_answer(mca_btl_ib_caller_t *caller, mca_btl_ib_link_t *link,
-                     const mca_btl_ib_handshake_t *answer, mca_btl_ib_cause_t *cause)
+static int ud_reply(mca_btl_ib_request_t *incoming, mca_btl_ib_connection_t *connection,
+                    const mca_btl_ib_handshake_t *reply, mca_btl_ib_cause_t *cause)
 {
-    (void) link;
-    return send_datagram(caller->listener, caller->sender, answer, cause);
+    (void) connection;
+    return send_datagram(incoming->listener, incoming->sender, reply, cause);
 }
 
 const mca_btl_ib_method_t mca_btl_ib_method_ud = {
@@ -244,6 +257,6 @@ const mca_btl_ib_method_t mca_btl_ib_method_ud = {
     .close = ud_close,
     .poll = ud_poll,
     .request = ud_request,
-    .join = ud_join,
-    .answer = ud_answer,
+    .connect_qp = ud_connect_qp,
+    .reply = ud_reply,
 };

@@ -7,21 +7,29 @@
 #include <stddef.h>
 
 enum {
-    BTL_IB_WIRE_VERSION = 1,
-    BTL_IB_SMALLEST_BUFFER = 512,
+    BTL_IB_WIRE_VERSION = 2,
     BTL_IB_LARGEST_BUFFER = (1 << 20) + 64,
     BTL_IB_FEWEST_CREDITS = 4,
+    BTL_IB_MAX_IPS = 7,
 };
 
-/* Each is a queue pair of its own, so that neither a send without a buffer nor a huge write holds
- * up the others. The one for messages serves both ends; the others only the end that dialled. */
+/* Each lane has a connection of its own, so that neither a send without a buffer nor a huge write
+ * holds up the others. The one for messages serves both ends, and the others only the initiator. */
 enum {
     BTL_IB_LANE_MESSAGES,
     BTL_IB_LANE_ATOMICS,
-    BTL_IB_LANE_RDMA,                                         /* one per rail */
-    BTL_IB_LANE_NOTICE = BTL_IB_LANE_RDMA + BTL_IB_MAX_PORTS, /* only its request counts */
+    BTL_IB_LANE_RDMA, /* one per rail */
+    /* Never connected. A request on it says that a port is down, or that its sender is leaving. */
+    BTL_IB_LANE_NOTICE = BTL_IB_LANE_RDMA + BTL_IB_MAX_PORTS,
     BTL_IB_LANES,
 };
+
+/* Where a process says whether it is running. In network byte order, but for the count. */
+typedef struct {
+    uint16_t port; /* 0 if it has none */
+    uint16_t count;
+    uint32_t ips[BTL_IB_MAX_IPS];
+} mca_btl_ib_tcp_address_t;
 
 /* Published at start-up, without the unused addresses. The first two bytes never change meaning. */
 typedef struct {
@@ -32,34 +40,48 @@ typedef struct {
     uint32_t buffer_size;
     uint64_t token; /* random: a request that lacks it is a stranger's */
     char host[BTL_IB_NAME_SIZE];
+    mca_btl_ib_tcp_address_t tcp;
     mca_btl_ib_address_t addresses[BTL_IB_MAX_ADDRESSES];
 } mca_btl_ib_record_t;
 
 enum {
     BTL_IB_REQUEST = 1,
     BTL_IB_ACCEPT,
-    BTL_IB_REFUSAL
+    BTL_IB_REJECT
 };
 enum {
-    BTL_IB_REFUSED_BUSY,
-    BTL_IB_REFUSED_GONE,
-    BTL_IB_REFUSED_FAILED
+    BTL_IB_REJECTED_BUSY,
+    BTL_IB_REJECTED_GONE,
+    BTL_IB_REJECTED_FAILED
 };
 
 typedef struct {
-    uint8_t version, kind, lane, refusal;
+    uint8_t version, kind, lane;
+    uint8_t reason; /* of a rejection */
     uint8_t mtu, read_depth;
     uint8_t address;      /* which of the sender's */
     uint8_t credits;      /* receives posted for this connection alone; 0 with an SRQ */
-    uint64_t token;       /* always that of the end that was dialled */
+    uint64_t token;       /* always that of the end that accepts */
     uint32_t jobid, vpid; /* the sender */
-    uint32_t attempt;     /* of the end that dialled */
-    uint32_t withdrawn;   /* accept: the sender's own attempts up to this one are void */
+    uint32_t attempt;     /* the initiator's */
     uint32_t qp_number, psn;
-    uint32_t error;     /* refusal: errno */
-    uint8_t leaving;    /* request: the sender is finalizing */
-    uint8_t down_ports; /* request: a bit for each of the sender's ports that is down */
-    uint8_t unused[2];
+    uint32_t buffer_size;
+    union {
+        struct {                /* of a request */
+            uint8_t leaving;    /* the sender is finalizing */
+            uint8_t down_ports; /* a bit for each of its ports that is down */
+        };
+        struct {                    /* of an accept */
+            uint64_t probe_address; /* what the initiator may read, on iWARP */
+            uint32_t probe_rkey;
+            uint32_t withdrawn; /* the sender's own attempts up to this one are void */
+        };
+        struct {               /* of a rejection */
+            uint16_t error;    /* errno */
+            uint16_t resource; /* what has run out, if that is ENOMEM, and its counts */
+            uint32_t held, limit;
+        };
+    };
 } mca_btl_ib_handshake_t;
 
 /* UD has no way back but the one that a datagram carries. */
@@ -68,9 +90,9 @@ typedef struct {
     mca_btl_ib_address_t sender;
 } mca_btl_ib_datagram_t;
 
-_Static_assert(80 == offsetof(mca_btl_ib_record_t, addresses), "wire layout");
-_Static_assert(48 == sizeof(mca_btl_ib_handshake_t), "wire layout; rdma_cm carries 56 bytes");
-_Static_assert(88 == sizeof(mca_btl_ib_datagram_t), "wire layout");
+_Static_assert(112 == offsetof(mca_btl_ib_record_t, addresses), "wire layout");
+_Static_assert(56 == sizeof(mca_btl_ib_handshake_t), "wire layout; all that rdma_cm carries");
+_Static_assert(96 == sizeof(mca_btl_ib_datagram_t), "wire layout");
 
 #define BTL_IB_BIG_ENDIAN (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
 

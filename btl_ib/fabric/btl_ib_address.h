@@ -2,7 +2,7 @@
 #ifndef MCA_BTL_IB_ADDRESS_H
 #define MCA_BTL_IB_ADDRESS_H
 
-#include "btl_ib/fabric/btl_ib_log.h"
+#include "btl_ib/base/btl_ib_log.h"
 #include "btl_ib/fabric/btl_ib_settings.h"
 
 #include <stdbool.h>
@@ -11,8 +11,6 @@
 enum {
     BTL_IB_MAX_PORT_ADDRESSES = 4,
     BTL_IB_MAX_ADDRESSES = BTL_IB_MAX_PORTS * BTL_IB_MAX_PORT_ADDRESSES,
-    BTL_IB_FULL_MEMBER = 0x8000,
-    BTL_IB_PARTITION = 0x7fff,
 };
 
 /* In order of preference, at equal speed. */
@@ -30,6 +28,7 @@ enum {
     BTL_IB_ADDRESS_ATOMICS = 1 << 4,    /* on the one adapter that does this host's atomics */
     BTL_IB_ADDRESS_UNROUTED = 1 << 5,   /* its interface has no route out of the subnet */
     BTL_IB_ADDRESS_MORE_PORTS = 1 << 6, /* its process has left usable ports closed */
+    BTL_IB_ADDRESS_ANCHOR = 1 << 7,     /* on the adapter that all ranks of this host open */
 };
 
 /* Goes on the wire. */

@@ -1,8 +1,5 @@
 #include "btl_ib/fabric/btl_ib_fabric.h"
 
-#include "btl_ib/fabric/btl_ib_cq.h"
-#include "btl_ib/fabric/btl_ib_receives.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -11,8 +8,8 @@ mca_btl_ib_fabric_t mca_btl_ib_fabric;
 static mca_btl_ib_fabric_t *const fabric = &mca_btl_ib_fabric;
 static int adapter_of_device[BTL_IB_MAX_PORTS];
 
-static mca_btl_ib_device_t *open_device(mca_btl_ib_survey_t *survey,
-                                        mca_btl_ib_surveyed_port_t *port)
+static mca_btl_ib_device_t *open_device(mca_btl_ib_discovery_t *discovery,
+                                        mca_btl_ib_discovered_port_t *port)
 {
     for (int i = 0; i < fabric->device_count; ++i) {
         if (port->context == fabric->devices[i].context) {
@@ -33,62 +30,64 @@ static mca_btl_ib_device_t *open_device(mca_btl_ib_survey_t *survey,
                                                    .iwarp = BTL_IB_IWARP == port->fabric,
                                                    .inline_ceiling = UINT32_MAX};
     adapter_of_device[index] = port->adapter;
-    survey->contexts[port->adapter] = NULL;
+    discovery->contexts[port->adapter] = NULL;
     return &fabric->devices[index];
 }
 
-static void add_port(const mca_btl_ib_surveyed_port_t *surveyed, mca_btl_ib_device_t *device,
+static void add_port(const mca_btl_ib_discovered_port_t *discovered, mca_btl_ib_device_t *device,
                      uint8_t flags)
 {
     int index = fabric->port_count++;
     mca_btl_ib_port_t *port = &fabric->ports[index];
-    *port = (mca_btl_ib_port_t){.device = device, .number = surveyed->number};
-    memcpy(port->name, surveyed->name, sizeof(port->name));
-    for (int i = 0; i < surveyed->address_count; ++i) {
+    *port = (mca_btl_ib_port_t){.device = device, .number = discovered->number};
+    memcpy(port->name, discovered->name, sizeof(port->name));
+    for (int i = 0; i < discovered->address_count; ++i) {
         mca_btl_ib_local_address_t *address = &fabric->addresses[fabric->address_count++];
-        *address = surveyed->addresses[i];
+        *address = discovered->addresses[i];
         address->wire.port = index;
         address->wire.device = device->index;
         address->wire.flags |= flags;
     }
 }
 
-bool mca_btl_ib_fabric_open(mca_btl_ib_survey_t *survey, const mca_btl_ib_ranking_t *ranking)
+bool mca_btl_ib_fabric_open(mca_btl_ib_discovery_t *discovery, const mca_btl_ib_ranking_t *ranking)
 {
     memset(fabric, 0, sizeof(*fabric));
-    int anchor_adapter = survey->ports[ranking->anchor].adapter;
+    int anchor_adapter = discovery->ports[ranking->anchor].adapter;
     int usable = 0;
-    for (int i = 0; i < survey->port_count; ++i) {
-        if ('\0' == survey->ports[i].passed_over[0]) {
-            fabric->several_adapters |= anchor_adapter != survey->ports[i].adapter;
+    for (int i = 0; i < discovery->port_count; ++i) {
+        if ('\0' == discovery->ports[i].passed_over[0]) {
+            fabric->several_adapters |= anchor_adapter != discovery->ports[i].adapter;
             ++usable;
         }
     }
     for (int i = 0; i < ranking->count; ++i) {
-        mca_btl_ib_surveyed_port_t *port = &survey->ports[ranking->ports[i]];
-        mca_btl_ib_device_t *device = open_device(survey, port);
+        mca_btl_ib_discovered_port_t *port = &discovery->ports[ranking->ports[i]];
+        mca_btl_ib_device_t *device = open_device(discovery, port);
         if (NULL == device) {
-            mca_btl_ib_fabric_close(survey);
+            mca_btl_ib_fabric_close(discovery);
             return false;
         }
-        bool atomics = anchor_adapter == port->adapter && mca_btl_ib_has_atomics(device);
+        bool anchor = anchor_adapter == port->adapter;
+        if (anchor) {
+            fabric->anchor = device->index;
+        }
         add_port(port, device,
                  (i >= ranking->rail_count ? BTL_IB_ADDRESS_SPARE : 0)
-                     | (atomics ? BTL_IB_ADDRESS_ATOMICS : 0)
+                     | (anchor ? BTL_IB_ADDRESS_ANCHOR : 0)
+                     | (anchor && mca_btl_ib_has_atomics(device) ? BTL_IB_ADDRESS_ATOMICS : 0)
                      | (usable > ranking->count ? BTL_IB_ADDRESS_MORE_PORTS : 0));
     }
     return true;
 }
 
-void mca_btl_ib_fabric_close(mca_btl_ib_survey_t *survey)
+void mca_btl_ib_fabric_close(mca_btl_ib_discovery_t *discovery)
 {
-    mca_btl_ib_cqs_destroy();
     for (int i = 0; i < fabric->device_count; ++i) {
         mca_btl_ib_device_t *device = &fabric->devices[i];
-        mca_btl_ib_receives_destroy(device->shared);
         ibv_dealloc_pd(device->pd);
-        if (NULL != survey) {
-            survey->contexts[adapter_of_device[i]] = device->context;
+        if (NULL != discovery) {
+            discovery->contexts[adapter_of_device[i]] = device->context;
         } else {
             ibv_close_device(device->context);
         }

@@ -1,7 +1,7 @@
 /* How far an adapter is from the CPUs that this process may run on. */
 #include "opal_config.h"
 
-#include "btl_ib/fabric/btl_ib_survey.h"
+#include "btl_ib/fabric/btl_ib_discovery.h"
 
 #include "opal/constants.h"
 #include "opal/mca/hwloc/base/base.h"

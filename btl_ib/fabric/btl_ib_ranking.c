@@ -19,12 +19,12 @@ static int compare_links(const mca_btl_ib_address_t *a, const mca_btl_ib_address
 
 /* The best fabric and then the lowest address, so that hosts agree on a subnet whatever their
  * device order, and whatever fast Ethernet some of them have beside InfiniBand. */
-static int find_anchor(const mca_btl_ib_contender_t *contenders, int count)
+static int find_anchor(const mca_btl_ib_candidate_t *candidates, int count)
 {
     int best = 0;
     for (int i = 1; i < count; ++i) {
-        const mca_btl_ib_address_t *a = &contenders[i].address;
-        const mca_btl_ib_address_t *b = &contenders[best].address;
+        const mca_btl_ib_address_t *a = &candidates[i].address;
+        const mca_btl_ib_address_t *b = &candidates[best].address;
         int order = compare_links(a, b, true);
         if ((0 != order ? order : memcmp(a->gid, b->gid, 16)) < 0) {
             best = i;
@@ -33,59 +33,59 @@ static int find_anchor(const mca_btl_ib_contender_t *contenders, int count)
     return best;
 }
 
-static bool is_taken(const mca_btl_ib_ranking_t *ranking, int contender)
+static bool is_taken(const mca_btl_ib_ranking_t *ranking, int candidate)
 {
     for (int i = 0; i < ranking->count; ++i) {
-        if (contender == ranking->ports[i]) {
+        if (candidate == ranking->ports[i]) {
             return true;
         }
     }
     return false;
 }
 
-static int compare_contenders(const mca_btl_ib_contender_t *contenders, int a, int b,
+static int compare_candidates(const mca_btl_ib_candidate_t *candidates, int a, int b,
                               const mca_btl_ib_ranking_t *ranking)
 {
-    int order = compare_links(&contenders[a].address, &contenders[b].address, false);
+    int order = compare_links(&candidates[a].address, &candidates[b].address, false);
     if (0 != order) {
         return order;
     }
-    if (contenders[a].distance != contenders[b].distance) {
-        return contenders[a].distance - contenders[b].distance;
+    if (candidates[a].distance != candidates[b].distance) {
+        return candidates[a].distance - candidates[b].distance;
     }
     for (int i = 0; i < ranking->count; ++i) {
-        int used = contenders[ranking->ports[i]].adapter;
-        order += (used == contenders[a].adapter) - (used == contenders[b].adapter);
+        int used = candidates[ranking->ports[i]].adapter;
+        order += (used == candidates[a].adapter) - (used == candidates[b].adapter);
     }
     return order;
 }
 
 /* So that the n-th ranks of two hosts take the same subnets, whatever the order of devices. */
-static void insert_by_address(const mca_btl_ib_contender_t *contenders, int *list, unsigned length,
-                              int contender)
+static void insert_by_address(const mca_btl_ib_candidate_t *candidates, int *list, unsigned length,
+                              int candidate)
 {
-    const uint8_t *gid = contenders[contender].address.gid;
-    for (; length > 0 && memcmp(contenders[list[length - 1]].address.gid, gid, 16) > 0; --length) {
+    const uint8_t *gid = candidates[candidate].address.gid;
+    for (; length > 0 && memcmp(candidates[list[length - 1]].address.gid, gid, 16) > 0; --length) {
         list[length] = list[length - 1];
     }
-    list[length] = contender;
+    list[length] = candidate;
 }
 
-static int next_port(const mca_btl_ib_contender_t *contenders, int count, unsigned local_rank,
+static int next_port(const mca_btl_ib_candidate_t *candidates, int count, unsigned local_rank,
                      const mca_btl_ib_ranking_t *ranking)
 {
-    int equals[BTL_IB_MAX_SURVEYED_PORTS];
+    int equals[BTL_IB_MAX_DISCOVERED_PORTS];
     unsigned equal_count = 0;
     for (int i = 0; i < count; ++i) {
         if (is_taken(ranking, i)) {
             continue;
         }
-        int order = 0 == equal_count ? 0 : compare_contenders(contenders, i, equals[0], ranking);
+        int order = 0 == equal_count ? 0 : compare_candidates(candidates, i, equals[0], ranking);
         if (order < 0) {
             equal_count = 0;
         }
         if (order <= 0) {
-            insert_by_address(contenders, equals, equal_count++, i);
+            insert_by_address(candidates, equals, equal_count++, i);
         }
     }
     if (0 == equal_count) {
@@ -96,12 +96,12 @@ static int next_port(const mca_btl_ib_contender_t *contenders, int count, unsign
     return equals[(local_rank + (2 == equal_count ? local_rank / 2 : 0)) % equal_count];
 }
 
-void mca_btl_ib_rank_ports(const mca_btl_ib_contender_t *contenders, int count, int max_rails,
+void mca_btl_ib_rank_ports(const mca_btl_ib_candidate_t *candidates, int count, int max_rails,
                            unsigned local_rank, mca_btl_ib_ranking_t *ranking)
 {
-    *ranking = (mca_btl_ib_ranking_t){.anchor = find_anchor(contenders, count)};
+    *ranking = (mca_btl_ib_ranking_t){.anchor = find_anchor(candidates, count)};
     while (ranking->count < max_rails) {
-        int port = next_port(contenders, count, local_rank, ranking);
+        int port = next_port(candidates, count, local_rank, ranking);
         if (port < 0) {
             break;
         }

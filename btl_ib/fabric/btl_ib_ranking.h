@@ -5,24 +5,24 @@
 #include "btl_ib/fabric/btl_ib_address.h"
 
 enum {
-    BTL_IB_MAX_SURVEYED_PORTS = 64
+    BTL_IB_MAX_DISCOVERED_PORTS = 64
 };
 
 typedef struct {
     mca_btl_ib_address_t address; /* the port's best */
     int adapter;                  /* equal for ports of one device */
     int distance;                 /* from the CPUs that the rank is bound to */
-} mca_btl_ib_contender_t;
+} mca_btl_ib_candidate_t;
 
 typedef struct {
-    int ports[BTL_IB_MAX_PORTS]; /* indices of contenders, best first */
+    int ports[BTL_IB_MAX_PORTS]; /* indices of candidates, best first */
     int count;
     int rail_count; /* the port after these, if any, is a spare */
-    int anchor;     /* the contender that every rank of the host takes */
+    int anchor;     /* the candidate that every rank of the host takes */
 } mca_btl_ib_ranking_t;
 
-/* `count` is from 1 to BTL_IB_MAX_SURVEYED_PORTS. */
-void mca_btl_ib_rank_ports(const mca_btl_ib_contender_t *contenders, int count, int max_rails,
+/* `count` is from 1 to BTL_IB_MAX_DISCOVERED_PORTS. */
+void mca_btl_ib_rank_ports(const mca_btl_ib_candidate_t *candidates, int count, int max_rails,
                            unsigned local_rank, mca_btl_ib_ranking_t *ranking);
 
 #endif

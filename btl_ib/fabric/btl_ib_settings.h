@@ -13,6 +13,10 @@ enum {
     BTL_IB_MAX_RINGS = 64,
     BTL_IB_MAX_PATTERNS = 32,
     BTL_IB_NAME_SIZE = 64,
+    BTL_IB_FULL_MEMBER = 0x8000, /* the two parts of a partition key */
+    BTL_IB_PARTITION = 0x7fff,
+    BTL_IB_HEADER_SIZE = 8, /* what a packet adds to a message */
+    BTL_IB_SMALLEST_BUFFER = 512,
 };
 
 enum {

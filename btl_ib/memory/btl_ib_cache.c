@@ -1,15 +1,15 @@
-#include "btl_ib/btl_ib_compat.h"
-
 #include "btl_ib/memory/btl_ib_cache.h"
 
-#include "btl_ib/fabric/btl_ib_pinning.h"
 #include "btl_ib/memory/btl_ib_changes.h"
 #include "btl_ib/memory/btl_ib_hooks.h"
 #include "btl_ib/memory/btl_ib_intervals.h"
 #include "btl_ib/memory/btl_ib_monitor.h"
+#include "btl_ib/memory/btl_ib_shortage.h"
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
@@ -29,8 +29,8 @@ typedef struct entry {
 
 typedef TAILQ_HEAD(, entry) entries_t;
 
-/* `pinning` comes first. It makes the budget's answer last until the pin, without keeping hits and
- * the service thread waiting for as long as that takes. */
+/* `pinning` is held from asking the budget until the pages are pinned, which is slow. `lock` covers
+ * the lists and trees, so hits never wait for that. Whoever needs both takes `pinning` first. */
 static pthread_mutex_t pinning = PTHREAD_MUTEX_INITIALIZER, lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct {
@@ -83,12 +83,14 @@ static int verbs_access(unsigned wanted, const mca_btl_ib_device_t *device)
 static void unpin_first(entry_t *entry, int count)
 {
     for (int i = 0; i < count; ++i) {
-        mca_btl_ib_unpin(entry->mrs[i]);
+        if (NULL != entry->mrs[i]) {
+            mca_btl_ib_unpin(entry->mrs[i]);
+        }
     }
 }
 
 /* Returns an error number. */
-static int pin_everywhere(entry_t *entry)
+static int pin(entry_t *entry)
 {
     int count = mca_btl_ib_fabric.device_count;
     size_t size = entry->pages.end - entry->pages.start;
@@ -98,6 +100,11 @@ static int pin_everywhere(entry_t *entry)
     }
     for (int i = 0; i < count; ++i) {
         mca_btl_ib_device_t *device = &mca_btl_ib_fabric.devices[i];
+        if (entry->region.on_one_device && mca_btl_ib_fabric.anchor != i) {
+            entry->mrs[i] = NULL;
+            entry->region.keys.rkeys[i] = BTL_IB_NO_KEY;
+            continue;
+        }
         struct ibv_mr *mr = mca_btl_ib_pin(device, (void *) entry->pages.start, size,
                                            verbs_access(entry->access, device));
         if (NULL == mr) {
@@ -259,13 +266,11 @@ BTL_IB_COLD static void tell_of_limit(size_t size, bool window)
         return;
     }
     mca_btl_ib_text_t advice = {0};
-    mca_btl_ib_append_limit_advice(&advice);
+    mca_btl_ib_append_shortage(&advice, mca_btl_ib_last_shortage(), "this rank");
     if (window) {
         cache.refused_window = size;
-        mca_btl_ib_say("host %s rank %u: cannot pin %zu KiB for a window%s. %s", mca_btl_ib_host(),
-                       OPAL_PROC_MY_NAME.vpid, (size + 1023) >> 10,
-                       mca_btl_ib_fabric.device_count > 1 ? " once for each adapter" : "",
-                       advice.text);
+        mca_btl_ib_say("host %s rank %u: cannot pin %zu KiB for a window. %s", mca_btl_ib_host(),
+                       OPAL_PROC_MY_NAME.vpid, (size + 1023) >> 10, advice.text);
         return;
     }
     cache.told_of_limit = true;
@@ -278,16 +283,18 @@ BTL_IB_COLD static void tell_of_limit(size_t size, bool window)
 static int pin_evicting(entry_t *entry, size_t size)
 {
     bool window = is_window(entry->access);
+    int count = entry->region.on_one_device ? 1 : mca_btl_ib_fabric.device_count;
     /* What can never fit must not empty the cache on its way to failing. */
-    if ((uint64_t) size * mca_btl_ib_fabric.device_count
-        > (window ? mca_btl_ib_pinning_limit() : mca_btl_ib_pinning_allowance())) {
+    if ((uint64_t) size * count
+        > (window && 1 == count ? mca_btl_ib_pinning_limit() : mca_btl_ib_pinning_allowance())) {
+        mca_btl_ib_note_shortage(BTL_IB_LOCKED_MEMORY, NULL, 0);
         return ENOMEM;
     }
     if (!window) {
         supersede(entry);
     }
     int error;
-    while (ENOMEM == (error = pin_everywhere(entry)) && mca_btl_ib_cache_evict()) {
+    while (ENOMEM == (error = pin(entry)) && mca_btl_ib_cache_evict()) {
     }
     return error;
 }
@@ -302,6 +309,12 @@ __attribute__((noinline)) static entry_t *hold_new(uintptr_t start, uintptr_t en
     *entry = (entry_t){.pages = {.start = start, .end = end}, .access = access, .holders = 1};
     pthread_mutex_lock(&pinning);
     int error = pin_evicting(entry, size);
+    if (ENOMEM == error && is_window(access) && mca_btl_ib_fabric.device_count > 1) {
+        /* Each adapter's pin counts against the limit. */
+        mca_btl_ib_explain("a window of %zu bytes can be pinned on one adapter only", size);
+        entry->region.on_one_device = true;
+        error = pin_evicting(entry, size);
+    }
     if (ENOMEM == error) {
         tell_of_limit(size, is_window(access));
     } else if (is_window(access)) {
@@ -365,14 +378,6 @@ void mca_btl_ib_cache_collect(void)
         uncache_changed();
         pthread_mutex_unlock(&lock);
     }
-}
-
-bool mca_btl_ib_cache_in_use(void)
-{
-    pthread_mutex_lock(&lock);
-    bool in_use = !TAILQ_EMPTY(&cache.transfers);
-    pthread_mutex_unlock(&lock);
-    return in_use;
 }
 
 /* Registrations end on page boundaries, so an aligned word that starts inside is inside. */

@@ -5,7 +5,8 @@
 #include "btl_ib/memory/btl_ib_monitor.h"
 
 #include "btl_ib/memory/btl_ib_changes.h"
-#include "btl_ib/memory/btl_ib_maps.h"
+#include "btl_ib/base/btl_ib_maps.h"
+#include "btl_ib/base/btl_ib_thread.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,7 +14,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -86,12 +86,8 @@ static int start_reader(mca_btl_ib_cause_t *cause)
     if (monitor.stop_fd < 0) {
         return mca_btl_ib_failed(cause, "eventfd", errno);
     }
-    sigset_t all, before;
-    sigfillset(&all);
     sem_init(&monitor.reading, 0, 0);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&monitor.reader, NULL, read_events, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = mca_btl_ib_thread_start(&monitor.reader, read_events, NULL);
     if (0 != error) {
         close(monitor.stop_fd);
         return mca_btl_ib_failed(cause, "pthread_create", error);

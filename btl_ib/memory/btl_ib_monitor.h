@@ -3,7 +3,7 @@
 #ifndef MCA_BTL_IB_MONITOR_H
 #define MCA_BTL_IB_MONITOR_H
 
-#include "btl_ib/fabric/btl_ib_log.h"
+#include "btl_ib/base/btl_ib_log.h"
 
 #include <stdint.h>
 

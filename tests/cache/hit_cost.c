@@ -1,7 +1,7 @@
 /* Usage: hit_cost BUFFERS
  * Counts the instructions of a cache hit and its release, through the BTL's table and with every
  * library included. Valgrind lacks userfaultfd, so the processor's trap flag does the counting. */
-#include "btl_ib/btl_ib_compat.h"
+#include "btl_ib/btl/btl_ib_compat.h"
 #include "tests/unit/property.h"
 
 #include "opal/mca/btl/base/base.h"

@@ -1,12 +1,12 @@
 # shellcheck shell=bash
 # What the doctor's cases share. Most read its JSON.
 
-# The runner reads this file once with no bed, to list the cases.
-[[ -v BED ]] || return 0
+# The runner reads this file once with no testbed, to list the cases.
+[[ -v TESTBED ]] || return 0
 
 doctor=$BUILD/tools/btl-ib-doctor
 # The model's devices are not in sysfs, and this machine's own are none of its business.
-[[ $BED != model ]] || export SYSFS_PATH=$WORK/sysfs
+[[ $TESTBED != model ]] || export SYSFS_PATH=$WORK/sysfs
 export OMPI_MCA_opal_mca_base_component_path=$BUILD/.libs:SYSTEM_DEFAULT
 export ASAN_OPTIONS=detect_leaks=0
 

@@ -6,7 +6,7 @@ enum {
     MOST_PORTS = 8
 };
 
-static mca_btl_ib_ranking_t rank_ports(const mca_btl_ib_contender_t *ports, int count,
+static mca_btl_ib_ranking_t rank_ports(const mca_btl_ib_candidate_t *ports, int count,
                                        int max_rails, int local_rank)
 {
     mca_btl_ib_ranking_t ranking;
@@ -16,7 +16,7 @@ static mca_btl_ib_ranking_t rank_ports(const mca_btl_ib_contender_t *ports, int 
 
 static void order_of_merits(void)
 {
-    mca_btl_ib_contender_t ports[] = {{roce(0, "198.18.0.1/24"), 0, 0},
+    mca_btl_ib_candidate_t ports[] = {{roce(0, "198.18.0.1/24"), 0, 0},
                                       {roce(0, "198.18.1.1/24"), 0, 0},
                                       {roce(0, "198.18.2.1/24"), 1, 0}};
     CHECK(2 == rank_ports(ports, 3, 2, 0).ports[1]); /* another adapter */
@@ -37,9 +37,9 @@ static void order_of_merits(void)
 
 static void local_ranks_spread(void)
 {
-    mca_btl_ib_contender_t ports[MOST_PORTS];
+    mca_btl_ib_candidate_t ports[MOST_PORTS];
     for (int count = 1; count <= MOST_PORTS; ++count) {
-        ports[count - 1] = (mca_btl_ib_contender_t){roce(0, "198.18.0.0/24"), count, 0};
+        ports[count - 1] = (mca_btl_ib_candidate_t){roce(0, "198.18.0.0/24"), count, 0};
         ports[count - 1].address.gid[15] = count;
         int users[MOST_PORTS] = {0};
         for (int rank = 0; rank < 4 * count; ++rank) {
@@ -66,15 +66,15 @@ static int times_taken(const mca_btl_ib_ranking_t *ranking, int port)
 
 static void any_host(void)
 {
-    mca_btl_ib_contender_t ports[MOST_PORTS];
-    mca_btl_ib_contender_t reordered[MOST_PORTS];
+    mca_btl_ib_candidate_t ports[MOST_PORTS];
+    mca_btl_ib_candidate_t reordered[MOST_PORTS];
     int order[MOST_PORTS];
     int count = 1 + random_below(MOST_PORTS);
     int max_rails = 1 + random_below(BTL_IB_MAX_PORTS);
     int rank = random_below(128);
     shuffle(order, count);
     for (int i = 0; i < count; ++i) {
-        ports[i] = (mca_btl_ib_contender_t){random_address(1, i, random_below(2)), i / 2,
+        ports[i] = (mca_btl_ib_candidate_t){random_address(1, i, random_below(2)), i / 2,
                                             random_below(3)};
         reordered[order[i]] = ports[i];
     }

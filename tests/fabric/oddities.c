@@ -1,5 +1,6 @@
-/* Linked into a copy of the component, this shows it what neither bed has. $ODDITY says what. */
-#include "btl_ib/btl_ib_compat.h"
+/* Linked into a copy of the component, this shows it what neither testbed has. $ODDITY says what.
+ */
+#include "btl_ib/btl/btl_ib_compat.h"
 #include "btl_ib/connect/btl_ib_connect.h"
 
 #include <arpa/inet.h>
@@ -105,14 +106,14 @@ int __wrap_ibv_query_port(struct ibv_context *context, uint8_t number,
 }
 
 /* An IPoIB interface ib0, with 198.18.0.1/24, on port 2 of the first device. */
-static struct {
+typedef struct {
     struct ifaddrs entries[2];
     struct sockaddr_in ip, netmask;
     union {
         struct sockaddr_ll link;
         uint8_t bytes[offsetof(struct sockaddr_ll, sll_addr) + 20];
     };
-} ipoib;
+} ipoib_t;
 
 int __wrap_getifaddrs(struct ifaddrs **list)
 {
@@ -127,19 +128,25 @@ int __wrap_getifaddrs(struct ifaddrs **list)
     ibv_close_device(context);
     ibv_free_device_list(devices);
 
-    ipoib.link = (struct sockaddr_ll){.sll_family = AF_PACKET, .sll_halen = 20};
-    memcpy(ipoib.bytes + sizeof(ipoib.bytes) - sizeof(gid), &gid, sizeof(gid));
-    ipoib.ip = (struct sockaddr_in){AF_INET, .sin_addr = {inet_addr("198.18.0.1")}};
-    ipoib.netmask = (struct sockaddr_in){AF_INET, .sin_addr = {inet_addr("255.255.255.0")}};
-    ipoib.entries[0]
-        = (struct ifaddrs){&ipoib.entries[1], "ib0", IFF_UP, .ifa_addr = (void *) &ipoib.link};
-    ipoib.entries[1] = (struct ifaddrs){*list, "ib0", IFF_UP, .ifa_addr = (void *) &ipoib.ip,
-                                        .ifa_netmask = (void *) &ipoib.netmask};
-    *list = ipoib.entries;
+    ipoib_t *ipoib = calloc(1, sizeof(*ipoib));
+    ipoib->link = (struct sockaddr_ll){.sll_family = AF_PACKET, .sll_halen = 20};
+    memcpy(ipoib->bytes + sizeof(ipoib->bytes) - sizeof(gid), &gid, sizeof(gid));
+    ipoib->ip = (struct sockaddr_in){AF_INET, .sin_addr = {inet_addr("198.18.0.1")}};
+    ipoib->netmask = (struct sockaddr_in){AF_INET, .sin_addr = {inet_addr("255.255.255.0")}};
+    ipoib->entries[0]
+        = (struct ifaddrs){&ipoib->entries[1], "ib0", IFF_UP, .ifa_addr = (void *) &ipoib->link};
+    ipoib->entries[1] = (struct ifaddrs){*list, "ib0", IFF_UP, .ifa_addr = (void *) &ipoib->ip,
+                                         .ifa_netmask = (void *) &ipoib->netmask};
+    *list = ipoib->entries;
     return 0;
 }
 
 void __wrap_freeifaddrs(struct ifaddrs *list)
 {
-    __real_freeifaddrs(ipoib.entries == list ? ipoib.entries[1].ifa_next : list);
+    if (is_odd("ipoib")) {
+        ipoib_t *ipoib = (ipoib_t *) list;
+        list = ipoib->entries[1].ifa_next;
+        free(ipoib);
+    }
+    __real_freeifaddrs(list);
 }

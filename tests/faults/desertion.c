@@ -1,6 +1,6 @@
 /* Two ranks talk, and then rank 1 deserts rank 0 in the way that the argument names.
- *   none        it only waits for rank 0 to dial
- *   silent      it never sends, and so never dials
+ *   none        it only waits for rank 0 to connect
+ *   silent      it never sends, and so never connects
  *   killed      it dies while rank 0 waits for a message
  *   finalized   it finalizes, and rank 0 then sends to it
  *   child       rank 0's child, which has disconnected, ends without MPI_Finalize; with a

@@ -3,15 +3,15 @@
  * With $SABOTAGE_ALL, every rank does it.
  * $PACKETS_BEFORE_WRAP makes every rank's packet numbers those of a job that has run for days. */
 #include "btl_ib/connect/btl_ib_wire.h"
-#include "btl_ib/transfer/btl_ib_endpoint.h"
+#include "btl_ib/messages/btl_ib_endpoint.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
 #include <rdma/rdma_cma.h>
-#include <sys/eventfd.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/timerfd.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -29,12 +29,13 @@ static const char *sabotage = "";
 static struct ibv_context_ops real;
 static time_t deaf_until;
 static struct rdma_cm_id *connecting;
+static struct ibv_cq *datagram_cq; /* of the listener that sends requests and replies */
 
 __attribute__((constructor)) static void choose(void)
 {
     const char *rank = getenv("OMPI_COMM_WORLD_RANK");
     const char *name = getenv("SABOTAGE");
-    /* Rank 0 dials, so only rank 1 accepts. */
+    /* Rank 0 initiates, so only rank 1 accepts. */
     if (NULL != rank && NULL != name
         && (NULL != getenv("SABOTAGE_ALL")
             || 0 == strcmp(rank, 0 == strcmp(name, "rdma_accept") ? "1" : "0"))) {
@@ -64,7 +65,7 @@ static void *bytes_of(const struct ibv_send_wr *request)
 static void make_control(mca_btl_ib_header_t *header, struct ibv_sge *sge, int kind)
 {
     const mca_btl_ib_control_t control = {.kind = kind};
-    header->tag = BTL_IB_TAG_CONTROL;
+    header->tag = kind <= BTL_IB_RING_RETURN ? BTL_IB_TAG_RING : BTL_IB_TAG_ATOMIC;
     header->flags = 0;
     memcpy(header + 1, &control, sizeof(control));
     sge->length = sizeof(*header) + sizeof(control);
@@ -102,7 +103,7 @@ static void spoil_packet(mca_btl_ib_header_t *header, struct ibv_sge *sge)
 static void misdirect_atomic(mca_btl_ib_header_t *header)
 {
     mca_btl_ib_control_t *control = (mca_btl_ib_control_t *) (header + 1);
-    if (BTL_IB_TAG_CONTROL == header->tag && 0 == (header->flags & BTL_IB_PACKED)
+    if (BTL_IB_TAG_ATOMIC == header->tag && 0 == (header->flags & BTL_IB_PACKED)
         && (BTL_IB_ASK_ADD == control->kind || BTL_IB_ASK_SWAP == control->kind)) {
         control->address += UINT64_C(1) << 30;
     }
@@ -128,10 +129,11 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
 {
     static int packets;
     if (0 == request->num_sge) {
-        return is("no_greeting") && 0 == packets++ ? 0 : real.post_send(qp, request, refused);
+        return is("no_ready_to_use") && 0 == packets++ ? 0 : real.post_send(qp, request, refused);
     }
     struct ibv_sge *sge = request->sg_list;
     if (IBV_QPT_UD == qp->qp_type) {
+        datagram_cq = qp->send_cq;
         spoil_request(bytes_of(request), &sge->length);
     } else if (IBV_WR_RDMA_WRITE == request->opcode && is("ring")) {
         char *end = (char *) bytes_of(request) + sge->length;
@@ -157,11 +159,12 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
 static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
 {
     int count = real.poll_cq(cq, most, completions);
-    if (is("ud_restart") && NULL != cq->channel && count > 0) {
+    bool of_datagrams = cq == datagram_cq;
+    if (is("ud_restart") && of_datagrams && count > 0) {
         completions->status = IBV_WC_LOC_LEN_ERR;
         sabotage = "ud_start";
     }
-    return is("poll_cq") && NULL == cq->channel && count > 0 ? -1 : count;
+    return is("poll_cq") && !of_datagrams && count > 0 ? -1 : count;
 }
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *request,
@@ -234,9 +237,9 @@ int getentropy(void *buffer, size_t length)
     return REFUSE() ? -1 : NEXT(getentropy)(buffer, length);
 }
 
-int eventfd(unsigned count, int flags)
+int timerfd_create(clockid_t clock, int flags)
 {
-    return REFUSE() ? -1 : NEXT(eventfd)(count, flags);
+    return REFUSE() ? -1 : NEXT(timerfd_create)(clock, flags);
 }
 
 int pthread_create(pthread_t *thread, const pthread_attr_t *attr, void *(*start)(void *), void *arg)
@@ -344,8 +347,11 @@ static void age(mca_btl_ib_endpoint_t *endpoint)
     const char *left = getenv("PACKETS_BEFORE_WRAP");
     if (NULL != left) {
         uint32_t first = -(uint32_t) strtoul(left, NULL, 10);
-        endpoint->next_seq = endpoint->delivered = endpoint->acked = first;
-        endpoint->expected = endpoint->ack_told = first;
+        endpoint->sequence = (mca_btl_ib_sequence_t){.next = first,
+                                                     .delivered = first,
+                                                     .acked = first,
+                                                     .expected = first,
+                                                     .ack_sent = first};
         printf("saboteur: packet numbers start at %u\n", first);
     }
 }

@@ -1,21 +1,29 @@
 /* A run of UD datagrams and rdma_cm private data, through the real connect layer. Only the queue
- * pairs, the clock and the method's transport are stand-ins. */
-#include "btl_ib/connect/btl_ib_method.h"
+ * pairs, the clock, the liveness check and the method's transport are stand-ins. */
+#include "btl_ib/base/btl_ib_watchdog.h"
+#include "btl_ib/connect/btl_ib_accept.h"
+#include "btl_ib/connect/btl_ib_events.h"
+#include "btl_ib/connect/btl_ib_fault.h"
+#include "btl_ib/connect/btl_ib_initiate.h"
+#include "btl_ib/connect/btl_ib_liveness.h"
+#include "btl_ib/connect/btl_ib_paths.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
     OUR_TOKEN = 0x5151,
     PEER_TOKEN = 0x7272,
+    BUFFER_SIZE = 8192,
     ADDRESSES = 2
 };
 
-mca_btl_ib_connector_t mca_btl_ib_connector = {.lock = PTHREAD_MUTEX_INITIALIZER};
+mca_btl_ib_time_t mca_btl_ib_watchdog_deadline;
 mca_btl_ib_fabric_t mca_btl_ib_fabric;
-mca_btl_ib_settings_t mca_btl_ib_settings = {.recovery_timeout = 30};
+mca_btl_ib_settings_t mca_btl_ib_settings = {.recovery_timeout = 30, .buffer_size = BUFFER_SIZE};
 
-static mca_btl_ib_connector_t *const connector = &mca_btl_ib_connector;
-static mca_btl_ib_ms_t clock_ms;
+static mca_btl_ib_time_t now;
+static bool peer_stopped;
 static int queue_pairs;
+static uint32_t last_qp_number;
 static uint8_t failures; /* a bit for each coming call that can fail */
 
 static int outcome(mca_btl_ib_cause_t *cause)
@@ -25,18 +33,67 @@ static int outcome(mca_btl_ib_cause_t *cause)
     return fails ? mca_btl_ib_failed(cause, "a verb", ENOMEM) : 0;
 }
 
-mca_btl_ib_ms_t mca_btl_ib_now(void)
+mca_btl_ib_time_t mca_btl_ib_now(void)
 {
-    return clock_ms;
+    return now;
 }
 
-int mca_btl_ib_patience_seconds(void)
+void mca_btl_ib_watchdog_set(mca_btl_ib_time_t delay)
 {
-    return mca_btl_ib_settings.recovery_timeout;
+    (void) delay;
 }
 
-void mca_btl_ib_service_wake(void)
+bool mca_btl_ib_peer_is_stopped(const mca_btl_ib_peer_t *peer)
 {
+    (void) peer;
+    return peer_stopped;
+}
+
+bool mca_btl_ib_has_timed_out(mca_btl_ib_peer_t *peer, mca_btl_ib_time_t since,
+                              mca_btl_ib_time_t limit)
+{
+    (void) peer;
+    REQUIRE(since <= now);
+    return !peer_stopped && now - since >= limit;
+}
+
+/* No handshake may end the job. */
+void mca_btl_ib_fault(mca_btl_ib_peer_t *peer, const mca_btl_ib_port_t *port, const char *event,
+                      mca_btl_ib_cause_t cause, mca_btl_ib_cure_t cure)
+{
+    (void) peer, (void) port, (void) event, (void) cause, (void) cure;
+    abort();
+}
+
+void mca_btl_ib_note_shortage(mca_btl_ib_resource_t resource, const mca_btl_ib_device_t *device,
+                              uint64_t bytes)
+{
+    (void) resource, (void) device, (void) bytes;
+}
+
+mca_btl_ib_shortage_t mca_btl_ib_last_shortage(void)
+{
+    return (mca_btl_ib_shortage_t){0};
+}
+
+int mca_btl_ib_slab_create(mca_btl_ib_slab_t *slab, size_t size, mca_btl_ib_slab_use_t use,
+                           mca_btl_ib_cause_t *cause)
+{
+    static char page;
+    (void) size, (void) use;
+    slab->base = 0 == outcome(cause) ? &page : NULL;
+    return NULL != slab->base ? 0 : -1;
+}
+
+void mca_btl_ib_unpin_and_free(struct ibv_mr *mr)
+{
+    REQUIRE(NULL == mr);
+}
+
+bool mca_btl_ib_qp_is_affordable(const mca_btl_ib_device_t *device)
+{
+    (void) device;
+    return 0 == outcome(&(mca_btl_ib_cause_t){0});
 }
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **refused)
@@ -53,8 +110,10 @@ int mca_btl_ib_qp_create(mca_btl_ib_qp_t *qp, const mca_btl_ib_local_address_t *
     if (0 != outcome(cause)) {
         return -1;
     }
-    *qp = (mca_btl_ib_qp_t){.verbs = malloc(sizeof(*qp->verbs)), .address = address};
-    *qp->verbs = (struct ibv_qp){.context = &context, .qp_context = owner, .qp_num = 99};
+    *qp = (mca_btl_ib_qp_t){
+        .verbs = malloc(sizeof(*qp->verbs)), .address = address, .send_depth = 4};
+    *qp->verbs
+        = (struct ibv_qp){.context = &context, .qp_context = owner, .qp_num = ++last_qp_number};
     qp->own_receives = BTL_IB_QP_MESSAGES == role && !may_share_receives ? 16 : 0;
     ++queue_pairs;
     return 0;
@@ -78,76 +137,93 @@ static int say(const mca_btl_ib_handshake_t *handshake, mca_btl_ib_cause_t *caus
     return outcome(cause);
 }
 
-static int request(mca_btl_ib_link_t *link, mca_btl_ib_cause_t *cause)
+static int send_request(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t *cause)
 {
-    return say(&link->said, cause);
+    return say(&connection->sent, cause);
 }
 
-static int answer(mca_btl_ib_caller_t *caller, mca_btl_ib_link_t *link,
-                  const mca_btl_ib_handshake_t *handshake, mca_btl_ib_cause_t *cause)
+static int reply(mca_btl_ib_request_t *request, mca_btl_ib_connection_t *connection,
+                 const mca_btl_ib_handshake_t *handshake, mca_btl_ib_cause_t *cause)
 {
-    REQUIRE(OUR_TOKEN == caller->request.token);
-    REQUIRE((NULL != link) == (BTL_IB_ACCEPT == handshake->kind));
+    REQUIRE(OUR_TOKEN == request->handshake.token);
+    REQUIRE((NULL != connection) == (BTL_IB_ACCEPT == handshake->kind));
     return say(handshake, cause);
 }
 
-static int join(mca_btl_ib_link_t *link, const mca_btl_ib_handshake_t *heard,
-                mca_btl_ib_caller_t *caller, mca_btl_ib_cause_t *cause)
+static int connect_qp(mca_btl_ib_connection_t *connection, const mca_btl_ib_handshake_t *heard,
+                      mca_btl_ib_request_t *request, mca_btl_ib_cause_t *cause)
 {
-    REQUIRE((NULL != caller ? OUR_TOKEN : PEER_TOKEN) == heard->token);
-    mca_btl_ib_qp_terms_t terms = mca_btl_ib_link_terms(link, heard);
-    REQUIRE(NULL != link->qp.verbs && terms.remote_number < 1 << 24);
-    REQUIRE(IBV_MTU_256 <= terms.mtu && terms.mtu <= link->qp.address->wire.mtu);
-    REQUIRE(0 < terms.read_depth && terms.read_depth <= link->qp.address->wire.read_depth);
+    REQUIRE((NULL != request ? OUR_TOKEN : PEER_TOKEN) == heard->token);
+    const mca_btl_ib_address_t *ours = &connection->qp.address->wire;
+    mca_btl_ib_qp_terms_t terms = mca_btl_ib_connection_terms(connection, heard);
+    REQUIRE(NULL != connection->qp.verbs && terms.remote_number < 1 << 24);
+    REQUIRE(IBV_MTU_256 <= terms.mtu && terms.mtu <= ours->mtu);
+    REQUIRE(0 < terms.read_depth && terms.read_depth <= ours->read_depth);
     return outcome(cause);
 }
 
 static const mca_btl_ib_method_t methods[ADDRESSES]
-    = {{.lossy = true, .request = request, .join = join, .answer = answer},
-       {.lossy = false, .request = request, .join = join, .answer = answer}};
+    = {{.lossy = true, .request = send_request, .connect_qp = connect_qp, .reply = reply},
+       {.lossy = false, .request = send_request, .connect_qp = connect_qp, .reply = reply}};
 
-static mca_btl_ib_peer_t *set_up(bool leading)
+static mca_btl_ib_peer_t *set_up(uint8_t options)
 {
+    mca_btl_ib_fabric_t *fabric = &mca_btl_ib_fabric;
     mca_btl_ib_record_t record = {.address_count = ADDRESSES, .token = PEER_TOKEN};
-    mca_btl_ib_fabric.address_count = connector->listener_count = ADDRESSES;
+    fabric->address_count = fabric->port_count = mca_btl_ib_listeners.count = ADDRESSES;
     for (int i = 0; i < ADDRESSES; ++i) {
-        mca_btl_ib_fabric.addresses[i].wire = sound_address(1, i);
-        mca_btl_ib_fabric.devices[i].limits.atomic_cap = IBV_ATOMIC_HCA;
-        connector->listeners[i] = (mca_btl_ib_listener_t){
-            .method = &methods[i], .address = &mca_btl_ib_fabric.addresses[i]};
+        fabric->addresses[i].wire = sound_address(1, i);
+        fabric->devices[i].limits.atomic_cap = IBV_ATOMIC_HCA;
+        fabric->devices[i].iwarp = options & 2;
+        fabric->ports[i].device = &fabric->devices[i];
+        mca_btl_ib_listeners.at[i]
+            = (mca_btl_ib_listener_t){.method = &methods[i], .address = &fabric->addresses[i]};
         record.addresses[i] = sound_address(2, i);
     }
     record.addresses[0].flags = BTL_IB_ADDRESS_ATOMICS;
-    connector->token = OUR_TOKEN;
-    clock_ms = 1;
+    mca_btl_ib_listeners.token = OUR_TOKEN;
+    mca_btl_ib_scratch.base = NULL;
+    now = 1;
     failures = 0;
-    OBJ_CONSTRUCT(&connector->peers_by_name, opal_hash_table_t);
-    opal_hash_table_init(&connector->peers_by_name, 8);
-    opal_proc_local_get()->proc_name = (opal_process_name_t){1, leading ? 0 : 2};
+    last_qp_number = 0;
+    peer_stopped = false;
+    mca_btl_ib_peers_open();
+    opal_proc_local_get()->proc_name = (opal_process_name_t){1, options & 1 ? 0 : 2};
     mca_btl_ib_peer_t *peer = mca_btl_ib_peer_get((opal_process_name_t){1, 1});
     REQUIRE(mca_btl_ib_peer_describe(peer, &record));
     return peer;
 }
 
-static void take_news(void)
+static void take_events(void)
 {
-    for (mca_btl_ib_news_t news; BTL_IB_NEWS_NONE != (news = mca_btl_ib_next_news()).kind;) {
-        if (BTL_IB_NEWS_LINK_DOWN == news.kind) {
-            mca_btl_ib_link_release(news.link);
+    for (mca_btl_ib_connection_t *next; NULL != (next = mca_btl_ib_next_connection_event());) {
+        REQUIRE(BTL_IB_READY == next->state || BTL_IB_DRAINING == next->state);
+        if (BTL_IB_DRAINING == next->state) {
+            mca_btl_ib_connection_release(next);
         }
     }
+    while (NULL != mca_btl_ib_next_peer_event()) {
+    }
+}
+
+static void run_timers(void)
+{
+    mca_btl_ib_initiate_timers();
+    mca_btl_ib_accept_timers();
 }
 
 static void tear_down(void)
 {
-    for (mca_btl_ib_peer_t *peer = connector->peers; NULL != peer; peer = peer->next) {
-        mca_btl_ib_peer_hang_up(peer, "the input has ended");
+    for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+        mca_btl_ib_peer_disconnect(peer, "the input has ended");
     }
-    mca_btl_ib_run_timers();
-    take_news();
-    REQUIRE(NULL == connector->wanted && 0 == queue_pairs);
-    mca_btl_ib_peers_free();
-    OBJ_DESTRUCT(&connector->peers_by_name);
+    run_timers();
+    take_events();
+    REQUIRE(!mca_btl_ib_is_initiating() && LIST_EMPTY(&mca_btl_ib_accepted) && 0 == queue_pairs);
+    for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+        REQUIRE(0 == peer->connections);
+    }
+    mca_btl_ib_peers_close();
 }
 
 static void hear(input_t *input, const mca_btl_ib_lane_t *lane, bool private_data, bool is_request)
@@ -158,10 +234,11 @@ static void hear(input_t *input, const mca_btl_ib_lane_t *lane, bool private_dat
             .lane = lane->index,
             .mtu = IBV_MTU_1024,
             .read_depth = 4,
+            .buffer_size = BUFFER_SIZE,
             .token = is_request ? OUR_TOKEN : PEER_TOKEN,
             .jobid = 1,
             .vpid = 1,
-            .attempt = is_request ? lane->turns.theirs + 1 : lane->turns.ours},
+            .attempt = is_request ? lane->attempts.theirs + 1 : lane->attempts.ours},
            sound_address(2, 0)};
     size_t size = (private_data ? sizeof(model.handshake) : sizeof(model)) ^ take_byte(input);
     void *bytes = take_variant(input, size, &model, sizeof(model));
@@ -170,13 +247,43 @@ static void hear(input_t *input, const mca_btl_ib_lane_t *lane, bool private_dat
                               : mca_btl_ib_datagram_read(bytes, size, &heard);
     free(bytes);
     if (sound && BTL_IB_REQUEST == heard.handshake.kind) {
-        mca_btl_ib_on_request(&(mca_btl_ib_caller_t){
-            .listener = &connector->listeners[private_data], .request = heard.handshake});
+        mca_btl_ib_on_request(&(mca_btl_ib_request_t){
+            .listener = &mca_btl_ib_listeners.at[private_data], .handshake = heard.handshake});
     } else if (sound) {
-        mca_btl_ib_link_t *link = mca_btl_ib_awaiting(&heard.handshake);
-        if (NULL != link) {
-            mca_btl_ib_on_answer(link, &heard.handshake);
+        mca_btl_ib_connection_t *connection = mca_btl_ib_awaiting(&heard.handshake);
+        if (NULL != connection) {
+            mca_btl_ib_on_reply(connection, &heard.handshake);
         }
+    }
+}
+
+/* The completions that end a handshake: a probe's, and the ready-to-use packet's. */
+static void complete(mca_btl_ib_connection_t *connection, bool fails)
+{
+    if (BTL_IB_PROBING == connection->state) {
+        mca_btl_ib_on_probed(connection, fails ? IBV_WC_RETRY_EXC_ERR : IBV_WC_SUCCESS);
+    } else if (BTL_IB_ACCEPTED == connection->state) {
+        mca_btl_ib_connection_confirm(connection);
+    }
+}
+
+static void check_lanes(const mca_btl_ib_lane_t *lanes, int count)
+{
+    for (const mca_btl_ib_lane_t *lane = lanes; lane < lanes + count; ++lane) {
+        const mca_btl_ib_connection_t *connection = lane->connection;
+        REQUIRE(!lane->wanted || lane->listed);
+        if (NULL == connection) {
+            continue;
+        }
+        bool under_way
+            = BTL_IB_CONNECTING == connection->state || BTL_IB_PROBING == connection->state;
+        bool up = BTL_IB_ACCEPTED == connection->state || BTL_IB_READY == connection->state;
+        REQUIRE(lane == connection->lane && (under_way || up));
+        /* Otherwise no timer would end the attempt. */
+        REQUIRE(under_way == lane->wanted && up == connection->established);
+        REQUIRE(NULL == connection->qp.verbs
+                || connection
+                       == mca_btl_ib_connection_find(connection->device, connection->qp_number));
     }
 }
 
@@ -186,33 +293,42 @@ static void step(input_t *input, mca_btl_ib_peer_t *peer)
     mca_btl_ib_lane_t *lane = &peer->lanes[choice / 16 % BTL_IB_LANES];
     switch (choice % 16) {
     case 0:
-        mca_btl_ib_dial(peer, lane->index, true);
+        mca_btl_ib_connect(lane, true);
         break;
     case 1:
-        clock_ms += 100ULL * take_byte(input);
-        mca_btl_ib_run_timers();
+        now += 100 * BTL_IB_MS * take_byte(input);
+        run_timers();
         break;
     case 2:
-        take_news();
+        take_events();
         break;
     case 3:
         failures = take_byte(input);
         break;
     case 4:
-        if (NULL != lane->link) {
-            mca_btl_ib_on_trouble(lane->link, (mca_btl_ib_cause_t){"trouble", 0});
+        if (NULL != lane->connection) {
+            mca_btl_ib_on_error(lane->connection, (mca_btl_ib_cause_t){"an error", 0});
         }
+        break;
+    case 5:
+        if (NULL != lane->connection) {
+            complete(lane->connection, take_byte(input) & 1);
+        }
+        break;
+    case 6:
+        peer_stopped = !peer_stopped;
         break;
     default:
         hear(input, lane, choice & 1, choice & 2);
     }
-    REQUIRE((NULL == lane->link) == (BTL_IB_IDLE == lane->turns.state));
+    check_lanes(peer->lanes, BTL_IB_LANES);
+    check_lanes(peer->served, BTL_IB_LANE_NOTICE);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     input_t input = {data, size};
-    mca_btl_ib_peer_t *peer = set_up(take_byte(&input) & 1);
+    mca_btl_ib_peer_t *peer = set_up(take_byte(&input));
     while (input.left > 0) {
         step(&input, peer);
     }

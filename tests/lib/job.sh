@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs MPI jobs and other commands on the testbed $BED, and keeps their results for expect.sh.
+# Runs MPI jobs and other commands on the testbed $TESTBED, and keeps their results for expect.sh.
 
 rig=$TOP/tests/rig/rig
 sanitizer_runtime=$(sed -n 's/^SANITIZER_RUNTIME = //p' "$BUILD/Makefile")
@@ -12,7 +12,7 @@ declare -A mca_defaults=(
     [pml]=ob1 [btl]='self,vader,ib' [btl_ib_report]=1
 )
 # mpirun would sleep between its signals to a job that has failed.
-[[ $BED != model ]] || mca_defaults[odls_base_sigkill_timeout]=0
+[[ $TESTBED != model ]] || mca_defaults[odls_base_sigkill_timeout]=0
 
 default_mca() {
     if (($# > 1)); then mca_defaults[$1]=$2; else unset "mca_defaults[$1]"; fi
@@ -23,7 +23,7 @@ model_options() {
 }
 
 on_host() {
-    case $BED in
+    case $TESTBED in
     rxe | siw) touch "$RIG_DIR/changed" && "$rig" on "n$1" "${@:2}" ;;
     model) "$TOP/tests/model/exec" "${model_arguments[@]}" env "IBMODEL_HOST=n$1" "${@:2}" ;;
     *) fail "on_host needs the rig or the model" ;;
@@ -61,7 +61,7 @@ choose_launcher() {
     [[ -z $sanitizer_runtime ]] || launch+=(ASAN_OPTIONS=detect_leaks=0)
     launch+=(timeout --foreground --kill-after=10 "$job_limit")
 
-    case $BED in
+    case $TESTBED in
     model)
         launch+=("$TOP/tests/model/mpirun" --hosts "$hosts" "${model_arguments[@]}"
             ${memlock:+--memlock "$memlock"} ${sanitizer_runtime:+--preload "$sanitizer_runtime"})
@@ -80,7 +80,7 @@ choose_launcher() {
 
 mpi_start() {
     local ranks=2 hosts=2 user='' memlock='' launch
-    case $BED in model | host) job_limit=120 ;; *) job_limit=300 ;; esac
+    case $TESTBED in model | host) job_limit=120 ;; *) job_limit=300 ;; esac
     while :; do
         case $1 in
         -n) ranks=$2 && shift ;;

@@ -9,7 +9,7 @@ suite_job() {
         arguments+=("$1")
         shift
     done
-    [[ $BED != rxe && $BED != siw ]] || scale=(--quick)
+    [[ $TESTBED != rxe && $TESTBED != siw ]] || scale=(--quick)
     mpi_run "${arguments[@]}" "$BUILD/tests/mpi/mpi_suite" "${scale[@]}" "${@:2}"
     expect_output '^PASS '
     expect_no_output '^FAIL '

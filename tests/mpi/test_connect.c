@@ -1,12 +1,12 @@
-/* First contact: who dials when, and what it costs. */
+/* First contact: who connects when, and what it costs. */
 #include "harness/counters.h"
 #include "harness/events.h"
 #include "harness/message.h"
 
 #define MAX_DEVICES 4
 
-/* MPI_Init ends in a barrier, so every pair of ranks dials within moments of each other. */
-static void both_dial_at_once(void)
+/* MPI_Init ends in a barrier, so every pair of ranks connects within moments of each other. */
+static void both_connect_at_once(void)
 {
     for (int id = 0; id < 3; id++) {
         exchange_with_all(0, 100, id);
@@ -40,7 +40,7 @@ static void ring_connects_neighbours_only(void)
     /* Each device may also have a queue pair for the handshake. */
     EXPECT(queue_pairs <= 2 + MAX_DEVICES, "%llu queue pairs for two neighbours", queue_pairs);
 
-    /* A barrier along the ring: nobody dials a stranger until all have read their counters. */
+    /* A barrier along the ring, so that all read their counters before any further connection. */
     for (int step = 0; step < job.size; step++) {
         exchange_checked(next, previous, 2, 1, step);
     }
@@ -87,7 +87,7 @@ static void one_host_pins_nothing(void)
 }
 
 const test_t connect_tests[] = {
-    {"connect.at_once", both_dial_at_once, TEST_FIRST},
+    {"connect.at_once", both_connect_at_once, TEST_FIRST},
     {"connect.late_peer", late_peer, TEST_FIRST},
     {"connect.ring", ring_connects_neighbours_only, TEST_FIRST},
     {"pinned.first_contact", pinned_after_first_contact, TEST_BY_NAME},

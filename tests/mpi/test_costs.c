@@ -89,35 +89,42 @@ static void small_messages_allocate_nothing(void)
     verdict_note("allocations=%llu messages=%d", max_over_ranks(made), count);
 }
 
-/* With threads the same count must show a lock for each send, or zero would mean nothing. */
-static void only_threads_pay_for_locks(void)
+/* The core's lock is inline. A large message's registration takes a mutex, and must be counted, or
+ * zero would mean nothing. */
+static unsigned long mutexes_to_send(size_t size, int count)
 {
-    const int count = 200;
-    unsigned char data[64];
+    unsigned char *data = buffer_new(size, 0);
     unsigned long locks = 0;
-    int level;
-    exchange_with_all(0, 8, 0);
     for (int id = 0; id < count; id++) {
         MPI_Request request;
-        payload_fill(data, sizeof(data), job.rank, id);
+        payload_fill(data, size, job.rank, id);
         component_locks_count();
-        MPI_Isend(data, sizeof(data), MPI_BYTE, job_layout.next, 0, job.comm, &request);
+        MPI_Isend(data, (int) size, MPI_BYTE, job_layout.next, 0, job.comm, &request);
         locks += component_locks_stop();
-        receive_checked(job_layout.previous, 0, sizeof(data), id);
+        receive_checked(job_layout.previous, 0, size, id);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
     }
-    MPI_Query_thread(&level);
+    buffer_free(data, size);
+    return locks;
+}
+
+static void small_messages_take_no_mutex(void)
+{
+    const int count = 200;
+    exchange_with_all(0, 8, 0);
+    mutexes_to_send(64, count); /* the pools grow */
+    unsigned long small = mutexes_to_send(64, count), large = mutexes_to_send(64 * KIB, 1);
     if (job_is_remote(job_layout.next)) {
-        EXPECT(MPI_THREAD_SINGLE == level ? 0 == locks : locks >= (unsigned long) count,
-               "%lu locks for %d sends at thread level %d", locks, count, level);
+        EXPECT(0 == small && large > 0, "%lu mutexes for %d small sends, and %lu for a large one",
+               small, count, large);
     }
-    verdict_note("locks=%llu messages=%d", max_over_ranks(locks), count);
+    verdict_note("locks=%llu messages=%d", max_over_ranks(small), count);
 }
 
 const test_t cost_tests[] = {
     {"costs.zero_copy", large_messages_are_not_copied, 0},
     {"costs.registration_cache", registrations_are_reused, 0},
     {"costs.no_allocation", small_messages_allocate_nothing, TEST_BY_NAME},
-    {"costs.locks", only_threads_pay_for_locks, 0},
+    {"costs.locks", small_messages_take_no_mutex, 0},
     {0},
 };

@@ -47,7 +47,7 @@ static void no_connection(void)
 }
 
 /* A stopped process has no service thread either, so it cannot answer a request. */
-static void stay_stopped_until_rank_0_is_gone(void)
+static void stay_stopped_until_rank_0_finalizes(void)
 {
     pid_t self = getpid(), helper = fork();
     REQUIRE(helper >= 0);
@@ -55,14 +55,15 @@ static void stay_stopped_until_rank_0_is_gone(void)
         alarm((unsigned) options.timeout);
         kill(self, SIGSTOP);
         event_send("stopped", 0);
-        event_wait("gone", 0);
+        event_wait("finalizing", 0);
+        sleep_seconds(1);
         kill(self, SIGCONT);
         _exit(EXIT_SUCCESS);
     }
     REQUIRE(helper == waitpid(helper, NULL, 0));
 }
 
-/* The last rank must be on another host than rank 0. */
+/* The last rank must be on another host than rank 0, which waits for it in MPI_Finalize. */
 static void half_made(void)
 {
     static const char data[8];
@@ -75,13 +76,13 @@ static void half_made(void)
             make_progress();
         }
         EXPECT(0 == counter("connections"), "a stopped rank answered");
+        event_send("finalizing", last);
     } else if (last == job.rank) {
-        stay_stopped_until_rank_0_is_gone();
+        char received[sizeof(data)];
+        stay_stopped_until_rank_0_finalizes();
+        MPI_Recv(received, sizeof(received), MPI_BYTE, 0, MPI_ANY_TAG, job.comm, MPI_STATUS_IGNORE);
     }
     job_finalize();
-    if (0 == job.rank) {
-        event_send("gone", last);
-    }
 }
 
 /* Nobody receives these, and there are more than the connection can hold. */

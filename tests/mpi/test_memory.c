@@ -240,8 +240,7 @@ static void message_over_limit(void)
 /* The window leaves no room to pin the origin's buffers whole, and osc/rdma cannot copy. */
 static void one_sided_under_limit(void)
 {
-    const size_t size
-        = (NULL != getenv("TWO_ADAPTERS") ? 640 * KIB : 2 * MIB) + 5; /* each pins it */
+    const size_t size = 2 * MIB + 5;
     int target = job_layout.next, count = (int) size;
     window_t window = window_new(WINDOW_CREATE, 2 * size);
     unsigned char *out = buffer_new(size, 1), *in = buffer_new(size, 2);

@@ -59,7 +59,7 @@ on_rig() {
     use_components "$BUILD/.libs"
     export RIG_DIR=$WORK/rig
     "$TOP/tests/rig/rig" up --root "$root" --share "$BUILD" --memory 6144
-    BED=rxe WORK=$RIG_DIR/share
+    TESTBED=rxe WORK=$RIG_DIR/share
     cd "$WORK" || return
     "${@:2}"
     "$TOP/tests/rig/rig" down

@@ -75,7 +75,7 @@ launch_case() {
     esac
     [[ $testbed != model:* ]] || profile=${testbed#model:} testbed=model
     read -ra call <<<"${call_of[$1]}"
-    BED=$testbed PROFILE=$profile BUILD=$root/${flavour_of[$1]} WORK=$work RESULTS=$folder/results \
+    TESTBED=$testbed PROFILE=$profile BUILD=$root/${flavour_of[$1]} WORK=$work RESULTS=$folder/results \
         setsid "$TOP/tests/runner/supervise" "${file_of[$1]}" "${call[@]}" \
         >>"$(log_of "$1")" 2>&1 </dev/null &
     pid_of[$1]=$!

@@ -1,8 +1,8 @@
-/* Two ends that send, acknowledge and repost as the transfer layer does, in any order and at any
- * pace: no send lacks a buffer, everything arrives, and then the link falls silent. */
+/* Two ends that send, acknowledge and repost as the core does, in any order and at any
+ * pace: no send lacks a buffer, everything arrives, and then the connection falls silent. */
 #include "btl_ib/connect/btl_ib_wire.h"
-#include "btl_ib/transfer/btl_ib_credits.h"
-#include "btl_ib/transfer/btl_ib_packet.h"
+#include "btl_ib/messages/btl_ib_credits.h"
+#include "btl_ib/messages/btl_ib_packet.h"
 #include "tests/unit/property.h"
 
 #include <sys/param.h>
@@ -31,7 +31,7 @@ static void transmit(end_t *end, uint8_t flags, bool by_ring)
     queue_t *queue = by_ring ? &end->peer->ring : &end->peer->receives;
     REQUIRE(queue->tail - queue->head < QUEUE);
     queue->packets[queue->tail++ % QUEUE]
-        = (mca_btl_ib_header_t){.seq = flags & BTL_IB_BARE ? 0 : end->next_seq++,
+        = (mca_btl_ib_header_t){.seq = flags & BTL_IB_PURE_ACK ? 0 : end->next_seq++,
                                 .ack = end->ack_told = end->expected,
                                 .reposted = mca_btl_ib_credits_tell(&end->credits),
                                 .flags = flags};
@@ -45,15 +45,23 @@ static void transmit(end_t *end, uint8_t flags, bool by_ring)
 
 static void flush(end_t *end)
 {
-    while (end->waiting > 0 && (uint16_t) (end->next_seq - end->acked) < BTL_IB_WINDOW
+    while (end->waiting > 0 && (uint16_t) (end->next_seq - end->acked) < BTL_IB_SEND_WINDOW
            && mca_btl_ib_credits_allow_message(&end->credits)) {
         --end->waiting;
         transmit(end, one_in(8) ? BTL_IB_ACK_NOW : 0, between(0, 3) < end->ring_share);
     }
-    if ((end->ack_urged || (uint16_t) (end->expected - end->ack_told) >= BTL_IB_WINDOW / 2
+    if ((end->ack_urged || (uint16_t) (end->expected - end->ack_told) >= BTL_IB_SEND_WINDOW / 2
          || mca_btl_ib_credits_owed(&end->credits))
-        && mca_btl_ib_credits_allow_bare(&end->credits)) {
-        transmit(end, BTL_IB_BARE, false);
+        && mca_btl_ib_credits_allow_ack(&end->credits)) {
+        transmit(end, BTL_IB_PURE_ACK, false);
+    }
+}
+
+/* However the credits stand, a peer can be woken unless an earlier wake-up is unanswered. */
+static void wake(end_t *end)
+{
+    if (mca_btl_ib_credits_take_wake(&end->credits)) {
+        transmit(end, BTL_IB_PURE_ACK | BTL_IB_WAKE | BTL_IB_ACK_NOW, false);
     }
 }
 
@@ -61,10 +69,10 @@ static bool is_ready(const end_t *end, const queue_t *queue)
 {
     const mca_btl_ib_header_t *packet = &queue->packets[queue->head % QUEUE];
     return queue->head != queue->tail
-           && (packet->flags & BTL_IB_BARE || packet->seq == end->expected);
+           && (packet->flags & BTL_IB_PURE_ACK || packet->seq == end->expected);
 }
 
-/* Returns whether a packet was there. One in the ring may overtake a bare one. */
+/* Returns whether a packet was there. One in the ring may overtake a pure ACK. */
 static bool receive(end_t *end)
 {
     bool by_ring = is_ready(end, &end->ring) && (!is_ready(end, &end->receives) || one_in(2));
@@ -78,14 +86,16 @@ static bool receive(end_t *end)
         end->acked = packet.ack;
     }
     end->ack_urged |= 0 != (packet.flags & BTL_IB_ACK_NOW);
-    end->expected += !(packet.flags & BTL_IB_BARE);
+    end->expected += !(packet.flags & BTL_IB_PURE_ACK);
     if (one_in(4)) {
         flush(end); /* a reply from the callback, before the buffer is free */
     }
-    if (!by_ring && 0 != end->depth && ++end->unposted == MAX(end->depth / 8, 1)) {
+    if (!by_ring && 0 != end->depth
+        && (++end->unposted == MAX(end->depth / 8, 1) || (packet.flags & BTL_IB_WAKE))) {
         end->credits.reposted += end->unposted;
         end->posted += end->unposted;
         end->unposted = 0;
+        end->ack_urged |= 0 != (packet.flags & BTL_IB_WAKE);
     }
     flush(end);
     return true;
@@ -110,7 +120,7 @@ static void start(end_t ends[2])
 
 static void drain(end_t ends[2])
 {
-    unsigned allowance = 4 * (ends[0].waiting + ends[1].waiting) + 8 * BTL_IB_WINDOW;
+    unsigned allowance = 4 * (ends[0].waiting + ends[1].waiting) + 8 * BTL_IB_SEND_WINDOW;
     for (int first = one_in(2); receive(&ends[first]) || receive(&ends[!first]);
          first = one_in(2)) {
         REQUIRE(allowance-- > 0); /* credits do not chase each other for ever */
@@ -118,6 +128,7 @@ static void drain(end_t ends[2])
     for (int i = 0; i < 2; ++i) {
         REQUIRE(0 == ends[i].waiting && ends[i].next_seq == ends[!i].expected);
         REQUIRE(!ends[i].ack_urged && mca_btl_ib_credits_allow_message(&ends[i].credits));
+        REQUIRE(!ends[i].credits.waking);
     }
 }
 
@@ -136,6 +147,9 @@ static void property(void)
                 ends[i].waiting += between(0, eagerness[i]);
                 ends[i].ack_urged |= ends[i].expected != ends[i].ack_told && one_in(4);
                 flush(&ends[i]);
+                if (0 != ends[!i].depth && one_in(16)) {
+                    wake(&ends[i]);
+                }
             }
         }
         if (1 == phases || one_in(2)) {

@@ -1,6 +1,6 @@
 /* A ring record lands on older ones, byte by byte or word by word, and the receiver looks after
  * each piece. It must see nothing until it sees exactly the packet. */
-#include "btl_ib/transfer/btl_ib_packet.h"
+#include "btl_ib/messages/btl_ib_packet.h"
 #include "tests/unit/property.h"
 
 static _Alignas(8) char slot[BTL_IB_LONG_SLOT];
@@ -70,13 +70,14 @@ static void property(void)
 {
     bool checked = !one_in(4);
     size_t longest = mca_btl_ib_ring_slot_size(checked) - mca_btl_ib_ring_record_size(0, checked);
-    mca_btl_ib_stamp_t stamp = {.length = sizeof(mca_btl_ib_header_t),
-                                .seq = one_in(2) ? random_bits() : -between(0, 4 * BTL_IB_WINDOW)};
+    mca_btl_ib_stamp_t stamp
+        = {.length = sizeof(mca_btl_ib_header_t),
+           .seq = one_in(2) ? random_bits() : -between(0, 4 * BTL_IB_SEND_WINDOW)};
     uint32_t before = stamp.seq - 1;
     memset(slot, 0, sizeof(slot));
     memcpy(slot_end - sizeof(before), &before, sizeof(before));
     char packet[BTL_IB_LONG_SLOT] = {0};
-    for (int lap = 0; lap < 8; ++lap, stamp.seq += BTL_IB_WINDOW) {
+    for (int lap = 0; lap < 8; ++lap, stamp.seq += BTL_IB_SEND_WINDOW) {
         if (0 == lap || one_in(3)) {
             stamp.length = between(sizeof(mca_btl_ib_header_t), one_in(2) ? 48 : longest);
         }

@@ -1,6 +1,6 @@
 /* Stripes cover a transfer exactly, in proportion to the rails' speeds. */
 #include "btl_ib/fabric/btl_ib_settings.h"
-#include "btl_ib/transfer/btl_ib_stripes.h"
+#include "btl_ib/rdma/btl_ib_stripes.h"
 #include "tests/unit/property.h"
 
 static void property(void)

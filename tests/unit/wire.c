@@ -1,6 +1,6 @@
 /* Whatever is well formed is read back unchanged; one bad field or a wrong size is refused. */
 #include "btl_ib/connect/btl_ib_wire.h"
-#include "btl_ib/transfer/btl_ib_packet.h"
+#include "btl_ib/messages/btl_ib_packet.h"
 #include "tests/unit/property.h"
 
 /* Gives one field a value from `low` to `high`, requires a refusal, and puts the field back. */
@@ -79,6 +79,7 @@ static void records(void)
     REFUSED_WITH(record.buffer_size, 0, BTL_IB_SMALLEST_BUFFER - 1, record_is_accepted());
     REFUSED_WITH(record.buffer_size, BTL_IB_LARGEST_BUFFER + 1, UINT32_MAX, record_is_accepted());
     REFUSED_WITH(record_size, 0, record_size - 1, record_is_accepted());
+    REFUSED_WITH(record.tcp.count, BTL_IB_MAX_IPS + 1, UINT16_MAX, record_is_accepted());
     spoil_address(&record.addresses[between(0, record.address_count - 1)], record_is_accepted);
 
     /* A host's name reaches the user's terminal. */
@@ -94,7 +95,7 @@ static bool datagram_is_accepted(void)
 {
     mca_btl_ib_datagram_t copy;
     bool accepted = mca_btl_ib_datagram_read(&datagram, sizeof(datagram), &copy);
-    REQUIRE(!accepted || 0 == memcmp(&datagram, &copy, sizeof(copy)));
+    REQUIRE(!accepted || 0 == memcmp((char *) &datagram, (char *) &copy, sizeof(copy)));
     return accepted;
 }
 
@@ -103,15 +104,16 @@ static void handshakes(void)
     mca_btl_ib_handshake_t *handshake = &datagram.handshake;
     random_fill(handshake, sizeof(*handshake));
     handshake->version = BTL_IB_WIRE_VERSION;
-    handshake->kind = between(BTL_IB_REQUEST, BTL_IB_REFUSAL);
+    handshake->kind = between(BTL_IB_REQUEST, BTL_IB_REJECT);
     handshake->lane = between(0, BTL_IB_LANES - 1);
-    handshake->refusal = between(BTL_IB_REFUSED_BUSY, BTL_IB_REFUSED_FAILED);
+    handshake->reason = between(BTL_IB_REJECTED_BUSY, BTL_IB_REJECTED_FAILED);
     handshake->mtu = between(1, 5);
     handshake->read_depth = between(1, UINT8_MAX);
     handshake->address = between(0, BTL_IB_MAX_ADDRESSES - 1);
     handshake->credits = one_in(2) ? 0 : between(BTL_IB_FEWEST_CREDITS, UINT8_MAX);
     handshake->qp_number = between(0, 0xffffff);
     handshake->psn = between(0, 0xffffff);
+    handshake->buffer_size = between(BTL_IB_SMALLEST_BUFFER, BTL_IB_LARGEST_BUFFER);
     datagram.sender = any_address();
     REQUIRE(datagram_is_accepted());
 
@@ -124,9 +126,9 @@ static void handshakes(void)
 
     REFUSED_WITH(handshake->version, BTL_IB_WIRE_VERSION + 1, UINT8_MAX, datagram_is_accepted());
     REFUSED_WITH(handshake->kind, 0, 0, datagram_is_accepted());
-    REFUSED_WITH(handshake->kind, BTL_IB_REFUSAL + 1, UINT8_MAX, datagram_is_accepted());
+    REFUSED_WITH(handshake->kind, BTL_IB_REJECT + 1, UINT8_MAX, datagram_is_accepted());
     REFUSED_WITH(handshake->lane, BTL_IB_LANES, UINT8_MAX, datagram_is_accepted());
-    REFUSED_WITH(handshake->refusal, BTL_IB_REFUSED_FAILED + 1, UINT8_MAX, datagram_is_accepted());
+    REFUSED_WITH(handshake->reason, BTL_IB_REJECTED_FAILED + 1, UINT8_MAX, datagram_is_accepted());
     REFUSED_WITH(handshake->mtu, 0, 0, datagram_is_accepted());
     REFUSED_WITH(handshake->mtu, 6, UINT8_MAX, datagram_is_accepted());
     REFUSED_WITH(handshake->read_depth, 0, 0, datagram_is_accepted());
@@ -134,6 +136,9 @@ static void handshakes(void)
     REFUSED_WITH(handshake->credits, 1, BTL_IB_FEWEST_CREDITS - 1, datagram_is_accepted());
     REFUSED_WITH(handshake->qp_number, 1 << 24, UINT32_MAX, datagram_is_accepted());
     REFUSED_WITH(handshake->psn, 1 << 24, UINT32_MAX, datagram_is_accepted());
+    REFUSED_WITH(handshake->buffer_size, 0, BTL_IB_SMALLEST_BUFFER - 1, datagram_is_accepted());
+    REFUSED_WITH(handshake->buffer_size, BTL_IB_LARGEST_BUFFER + 1, UINT32_MAX,
+                 datagram_is_accepted());
     spoil_address(&datagram.sender, datagram_is_accepted);
 }
 
@@ -152,7 +157,7 @@ static void packed_messages(void)
     char *end = packet;
     for (int i = 0; i < PARTS; ++i) {
         lengths[i] = between(0, LONGEST);
-        end = mca_btl_ib_part_write(end, i, messages[i], lengths[i]);
+        memcpy(mca_btl_ib_part_add(&end, i, lengths[i]), messages[i], lengths[i]);
     }
     end -= one_in(2) ? 0 : between(0, end - packet);
 

@@ -86,13 +86,13 @@ static void report_missing_provider(const char *folder)
     free(driver);
 }
 
-static void examine_device(const mca_btl_ib_survey_t *survey, const char *folder)
+static void examine_device(const mca_btl_ib_discovery_t *discovery, const char *folder)
 {
     const char *device = last_part(folder);
     bool listed = false;
-    for (int i = 0; i < survey->port_count; ++i) {
-        if (0 == strcmp(device, ibv_get_device_name(survey->ports[i].verbs_device))) {
-            if (NULL != survey->ports[i].context) {
+    for (int i = 0; i < discovery->port_count; ++i) {
+        if (0 == strcmp(device, ibv_get_device_name(discovery->ports[i].verbs_device))) {
+            if (NULL != discovery->ports[i].context) {
                 return;
             }
             listed = true;
@@ -107,11 +107,11 @@ static void examine_device(const mca_btl_ib_survey_t *survey, const char *folder
     }
 }
 
-static bool needs_rdma_cm(const mca_btl_ib_survey_t *survey)
+static bool needs_rdma_cm(const mca_btl_ib_discovery_t *discovery)
 {
-    for (int i = 0; i < survey->port_count; ++i) {
-        if ('\0' == survey->ports[i].passed_over[0]
-            && BTL_IB_METHOD_RDMACM == survey->ports[i].method) {
+    for (int i = 0; i < discovery->port_count; ++i) {
+        if ('\0' == discovery->ports[i].passed_over[0]
+            && BTL_IB_METHOD_RDMACM == discovery->ports[i].method) {
             return true;
         }
     }
@@ -119,13 +119,13 @@ static bool needs_rdma_cm(const mca_btl_ib_survey_t *survey)
 }
 
 /* These are warnings: whether a port remains is examine_ports' to say. */
-void examine_devices(const mca_btl_ib_survey_t *survey)
+void examine_devices(const mca_btl_ib_discovery_t *discovery)
 {
     glob_t devices = list_class("infiniband");
     for (size_t i = 0; i < devices.gl_pathc; ++i) {
-        examine_device(survey, devices.gl_pathv[i]);
+        examine_device(discovery, devices.gl_pathv[i]);
     }
-    if (devices.gl_pathc > 0 && needs_rdma_cm(survey)) {
+    if (devices.gl_pathc > 0 && needs_rdma_cm(discovery)) {
         (void) file_opens("rdma_cm", "connecting by rdma_cm",
                           "Run modprobe rdma_ucm, as root. Then " NO_FILE_CURE);
     }

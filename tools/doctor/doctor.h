@@ -2,7 +2,9 @@
 #ifndef DOCTOR_H
 #define DOCTOR_H
 
-#include "btl_ib/btl/btl_ib.h"
+#include "btl_ib/btl/btl_ib_params.h"
+#include "btl_ib/connect/btl_ib_connect.h"
+#include "btl_ib/core/btl_ib_start.h"
 #include "tools/doctor/report.h"
 
 typedef struct {
@@ -42,12 +44,13 @@ settings_verdict_t examine_settings(void);
 void examine_cache(host_row_t *host);
 
 /* devices.c: what stands between the kernel's devices and libibverbs. */
-void examine_devices(const mca_btl_ib_survey_t *survey);
+void examine_devices(const mca_btl_ib_discovery_t *discovery);
 /* The first line of a file in sysfs; empty if there is none. */
 void read_attribute(const char *folder, const char *file, char *to, size_t size);
 
-/* ports.c: opens the ports as a rank would. Leaves usable in `survey` those that some rank uses. */
-void examine_ports(mca_btl_ib_survey_t *survey, const settings_verdict_t *settings,
+/* ports.c: opens the ports as a rank would. Leaves usable in `discovery` those that some rank uses.
+ */
+void examine_ports(mca_btl_ib_discovery_t *discovery, const settings_verdict_t *settings,
                    host_row_t *host);
 
 /* job.c: the launcher carries all talk between hosts, so that no dead path can hold it up. */
@@ -64,8 +67,8 @@ void *job_fetch(int from, const char *key, size_t *count);
 /* Brings all rows to rank 0, and leaves the job. */
 void job_leave(void);
 
-/* paths.c: every rank calls this; `survey` is NULL unless it leads its host. */
-void try_paths(mca_btl_ib_survey_t *survey);
+/* paths.c: every rank calls this; `discovery` is NULL unless it leads its host. */
+void try_paths(mca_btl_ib_discovery_t *discovery);
 
 /* probe.c: one connection of ib on one path, which fails over to no other. */
 typedef struct {

@@ -117,20 +117,20 @@ int main(int argc, char **argv)
         load_topology();
     }
 
-    mca_btl_ib_survey_t *survey = NULL;
+    mca_btl_ib_discovery_t *discovery = NULL;
     if (NULL != host) {
-        survey = mca_btl_ib_survey_take();
-        if (NULL == survey) {
+        discovery = mca_btl_ib_discover();
+        if (NULL == discovery) {
             give_up("out of memory");
         }
-        examine_devices(survey);
-        examine_ports(survey, &settings, host);
+        examine_devices(discovery);
+        examine_ports(discovery, &settings, host);
     }
     if (is_under_mpirun()) {
-        try_paths(survey);
+        try_paths(discovery);
     }
-    if (NULL != survey) {
-        mca_btl_ib_survey_free(survey);
+    if (NULL != discovery) {
+        mca_btl_ib_discovery_free(discovery);
     }
 
     if (is_under_mpirun()) {

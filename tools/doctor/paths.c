@@ -1,4 +1,5 @@
 /* Who tries whom. In each round every host tries one other, and is tried by one. */
+#include "btl_ib/base/btl_ib_thread.h"
 #include "tools/doctor/doctor.h"
 
 #include <sys/param.h>
@@ -13,16 +14,17 @@ typedef struct {
     uint64_t rank;
 } card_t;
 
-static void note_untried(const mca_btl_ib_survey_t *survey, const mca_btl_ib_ranking_t *ranking)
+static void note_untried(const mca_btl_ib_discovery_t *discovery,
+                         const mca_btl_ib_ranking_t *ranking)
 {
     mca_btl_ib_text_t untried = {0};
-    for (int i = 0; i < survey->port_count; ++i) {
+    for (int i = 0; i < discovery->port_count; ++i) {
         bool open = false;
         for (int k = 0; k < ranking->count; ++k) {
             open |= i == ranking->ports[k];
         }
-        if (!open && '\0' == survey->ports[i].passed_over[0]) {
-            mca_btl_ib_append(&untried, " %s", survey->ports[i].name);
+        if (!open && '\0' == discovery->ports[i].passed_over[0]) {
+            mca_btl_ib_append(&untried, " %s", discovery->ports[i].name);
         }
     }
     if (untried.length > 0) {
@@ -32,20 +34,20 @@ static void note_untried(const mca_btl_ib_survey_t *survey, const mca_btl_ib_ran
     }
 }
 
-static void close_ports(mca_btl_ib_survey_t *survey)
+static void close_ports(mca_btl_ib_discovery_t *discovery)
 {
     probe_close();
     mca_btl_ib_connect_close();
-    mca_btl_ib_fabric_close(survey);
+    mca_btl_ib_fabric_close(discovery);
 }
 
 /* One rank stands in for all of its host, so it opens as many of their ports as it can. */
-static bool open_ports(mca_btl_ib_survey_t *survey, card_t *card)
+static bool open_ports(mca_btl_ib_discovery_t *discovery, card_t *card)
 {
     mca_btl_ib_settings.max_rails = BTL_IB_MAX_PORTS;
     mca_btl_ib_settings.recovery_timeout = options.timeout;
     mca_btl_ib_ranking_t ranking;
-    mca_btl_ib_outcome_t outcome = mca_btl_ib_open_ports(survey, &ranking, &card->record);
+    mca_btl_ib_outcome_t outcome = mca_btl_ib_open_ports(discovery, &ranking, &card->record);
     if (BTL_IB_PORTS_OPEN != outcome) {
         return false;
     }
@@ -56,10 +58,10 @@ static bool open_ports(mca_btl_ib_survey_t *survey, card_t *card)
         add_finding(ERROR, "ports",
                     "Check the locked-memory limit, and see dmesg for the adapter's driver.",
                     "ib cannot get ready for connections: %s", why.text);
-        close_ports(survey);
+        close_ports(discovery);
         return false;
     }
-    note_untried(survey, &ranking);
+    note_untried(discovery, &ranking);
     for (int i = 0; i < mca_btl_ib_fabric.port_count; ++i) {
         PUT(card->ports[i], "%s", mca_btl_ib_fabric.ports[i].name);
     }
@@ -96,11 +98,14 @@ static void try_host(const card_t *ours, const card_t *theirs)
         add_missing_path(ours, theirs, why);
         return;
     }
+    mca_btl_ib_enter();
     mca_btl_ib_peer_t *peer
         = mca_btl_ib_peer_get((opal_process_name_t){OPAL_PROC_MY_NAME.jobid, theirs->rank});
     if (NULL == peer || !mca_btl_ib_peer_describe(peer, &theirs->record)) {
         give_up("out of memory");
     }
+    peer->tcp.port = 0; /* a path that is silent for any reason counts as dead, in time */
+    mca_btl_ib_leave();
     /* Only the rails: the paths to fall back on may well lead from one fabric to another. */
     const mca_btl_ib_pairing_t pairing = peer->pairing;
     if (0 == pairing.rail_count) {
@@ -130,19 +135,19 @@ static size_t collect_cards(table_t *cards)
     return ours;
 }
 
-void try_paths(mca_btl_ib_survey_t *survey)
+void try_paths(mca_btl_ib_discovery_t *discovery)
 {
     card_t card = {.rank = job_rank()};
-    bool open = NULL != survey && open_ports(survey, &card);
+    bool open = NULL != discovery && open_ports(discovery, &card);
     if (!open) {
         card.record.address_count = 0;
         PUT(card.record.host, "%s", mca_btl_ib_host());
     }
-    job_publish(CARD_KEY, &card, NULL != survey ? sizeof(card) : 1);
+    job_publish(CARD_KEY, &card, NULL != discovery ? sizeof(card) : 1);
     job_meet();
 
     table_t cards = {.row_size = sizeof(card_t)};
-    size_t place = NULL != survey ? collect_cards(&cards) : 0;
+    size_t place = NULL != discovery ? collect_cards(&cards) : 0;
     size_t others = cards.count > 0 ? cards.count - 1 : 0;
     size_t peers = MIN(others, (size_t) options.peers);
     /* The other ranks know only how many ranks there are, which is enough to keep in step. */
@@ -156,6 +161,6 @@ void try_paths(mca_btl_ib_survey_t *survey)
     }
     free(cards.rows);
     if (open) {
-        close_ports(survey);
+        close_ports(discovery);
     }
 }

@@ -1,5 +1,5 @@
 /* The ports, and what ib's own start-up makes of them. */
-#include "btl_ib/fabric/btl_ib_pinning.h"
+#include "btl_ib/memory/btl_ib_shortage.h"
 #include "tools/doctor/doctor.h"
 
 #include <arpa/inet.h>
@@ -7,12 +7,12 @@
 /* Below this, a rank's larger buffers would not stay registered. */
 static const uint64_t ample_memlock = 1 << 30;
 
-static bool is_usable(const mca_btl_ib_surveyed_port_t *port)
+static bool is_usable(const mca_btl_ib_discovered_port_t *port)
 {
     return '\0' == port->passed_over[0];
 }
 
-static void describe_tables(const mca_btl_ib_surveyed_port_t *port, port_row_t *row)
+static void describe_tables(const mca_btl_ib_discovered_port_t *port, port_row_t *row)
 {
     union ibv_gid gid;
     int index = port->address_count > 0 ? port->addresses[0].gid_index : 0;
@@ -44,7 +44,7 @@ static void describe_locality(struct ibv_device *device, port_row_t *row)
     row->numa_node = mca_btl_ib_parse_number(node, &number) ? number : -1;
 }
 
-static port_row_t *describe(const mca_btl_ib_surveyed_port_t *port)
+static port_row_t *describe(const mca_btl_ib_discovered_port_t *port)
 {
     static const char *const states[] = {[IBV_PORT_DOWN] = "down",
                                          [IBV_PORT_INIT] = "init",
@@ -74,23 +74,23 @@ static port_row_t *describe(const mca_btl_ib_surveyed_port_t *port)
 }
 
 /* A bit for each port that some rank would take, wherever it is bound. */
-static uint64_t ports_of_any_rank(const mca_btl_ib_survey_t *survey)
+static uint64_t ports_of_any_rank(const mca_btl_ib_discovery_t *discovery)
 {
-    mca_btl_ib_contender_t contenders[BTL_IB_MAX_SURVEYED_PORTS];
-    int indices[BTL_IB_MAX_SURVEYED_PORTS];
+    mca_btl_ib_candidate_t candidates[BTL_IB_MAX_DISCOVERED_PORTS];
+    int indices[BTL_IB_MAX_DISCOVERED_PORTS];
     int count = 0;
-    for (int i = 0; i < survey->port_count; ++i) {
-        const mca_btl_ib_surveyed_port_t *port = &survey->ports[i];
+    for (int i = 0; i < discovery->port_count; ++i) {
+        const mca_btl_ib_discovered_port_t *port = &discovery->ports[i];
         if (is_usable(port)) {
             indices[count] = i;
-            contenders[count++] = (mca_btl_ib_contender_t){.address = port->addresses[0].wire,
+            candidates[count++] = (mca_btl_ib_candidate_t){.address = port->addresses[0].wire,
                                                            .adapter = port->adapter};
         }
     }
     uint64_t taken = 0;
     for (int rank = 0; rank < 2 * count; ++rank) {
         mca_btl_ib_ranking_t ranking;
-        mca_btl_ib_rank_ports(contenders, count, mca_btl_ib_settings.max_rails, rank, &ranking);
+        mca_btl_ib_rank_ports(candidates, count, mca_btl_ib_settings.max_rails, rank, &ranking);
         for (int i = 0; i < ranking.count; ++i) {
             taken |= 1ULL << indices[ranking.ports[i]];
         }
@@ -98,11 +98,11 @@ static uint64_t ports_of_any_rank(const mca_btl_ib_survey_t *survey)
     return taken;
 }
 
-static void list_ports(mca_btl_ib_survey_t *survey, const mca_btl_ib_ranking_t *ranking)
+static void list_ports(mca_btl_ib_discovery_t *discovery, const mca_btl_ib_ranking_t *ranking)
 {
-    uint64_t taken = ports_of_any_rank(survey);
-    for (int i = 0; i < survey->port_count; ++i) {
-        mca_btl_ib_surveyed_port_t *port = &survey->ports[i];
+    uint64_t taken = ports_of_any_rank(discovery);
+    for (int i = 0; i < discovery->port_count; ++i) {
+        mca_btl_ib_discovered_port_t *port = &discovery->ports[i];
         port_row_t *row = describe(port);
         int place = 0;
         while (place < ranking->count && i != ranking->ports[place]) {
@@ -127,15 +127,15 @@ static void list_ports(mca_btl_ib_survey_t *survey, const mca_btl_ib_ranking_t *
     }
 }
 
-static void leave_out(mca_btl_ib_survey_t *survey, const char *why)
+static void leave_out(mca_btl_ib_discovery_t *discovery, const char *why)
 {
-    for (int i = 0; i < survey->port_count; ++i) {
-        mca_btl_ib_pass_over(&survey->ports[i], "%s", why);
+    for (int i = 0; i < discovery->port_count; ++i) {
+        mca_btl_ib_pass_over(&discovery->ports[i], "%s", why);
     }
 }
 
 /* An idle second port is usual; one that the user asked for by name is not. */
-static bool was_asked_for(const mca_btl_ib_surveyed_port_t *port)
+static bool was_asked_for(const mca_btl_ib_discovered_port_t *port)
 {
     const mca_btl_ib_patterns_t *list = &mca_btl_ib_settings.include;
     for (const mca_btl_ib_pattern_t *at = list->patterns; at < list->patterns + list->count; ++at) {
@@ -148,16 +148,16 @@ static bool was_asked_for(const mca_btl_ib_surveyed_port_t *port)
     return false;
 }
 
-static void examine_lists(const mca_btl_ib_survey_t *survey)
+static void examine_lists(const mca_btl_ib_discovery_t *discovery)
 {
     mca_btl_ib_text_t complaint = {0};
-    mca_btl_ib_check_list(survey, &complaint);
+    mca_btl_ib_check_list(discovery, &complaint);
     if (complaint.length > 0) {
         add_finding(WARNING, "settings", "Correct the list, or find out why the device is gone.",
                     "%s", complaint.text);
     }
-    for (int i = 0; i < survey->port_count; ++i) {
-        const mca_btl_ib_surveyed_port_t *port = &survey->ports[i];
+    for (int i = 0; i < discovery->port_count; ++i) {
+        const mca_btl_ib_discovered_port_t *port = &discovery->ports[i];
         if (!is_usable(port) && was_asked_for(port)) {
             add_finding(WARNING, "ports", "Mend that, or take the port off the list.",
                         "%s is in btl_ib_if_include, but %s", port->name, port->passed_over);
@@ -184,21 +184,21 @@ static void examine_memlock(uint64_t needed, host_row_t *host)
 }
 
 /* Open MPI's UCX component volunteers only for these devices. */
-static void examine_rival(const mca_btl_ib_survey_t *survey)
+static void examine_rival(const mca_btl_ib_discovery_t *discovery)
 {
-    for (int i = 0; i < survey->port_count; ++i) {
-        if (is_usable(&survey->ports[i]) && 0 == strncmp(survey->ports[i].name, "mlx", 3)) {
+    for (int i = 0; i < discovery->port_count; ++i) {
+        if (is_usable(&discovery->ports[i]) && 0 == strncmp(discovery->ports[i].name, "mlx", 3)) {
             add_finding(WARNING, "settings", "To use ib, set the parameter pml to ob1.",
                         "this Open MPI has UCX, which it prefers to ib on %s",
-                        survey->ports[i].name);
+                        discovery->ports[i].name);
             return;
         }
     }
 }
 
-static void report_no_port(const mca_btl_ib_survey_t *survey)
+static void report_no_port(const mca_btl_ib_discovery_t *discovery)
 {
-    if (0 == survey->port_count) {
+    if (0 == discovery->port_count) {
         add_finding(ERROR, "ports",
                     "Unless another finding says why, check with lspci that there is an adapter, "
                     "and with rdma link that its kernel driver (such as mlx5_ib) is loaded.",
@@ -210,7 +210,7 @@ static void report_no_port(const mca_btl_ib_survey_t *survey)
     }
 }
 
-void examine_ports(mca_btl_ib_survey_t *survey, const settings_verdict_t *settings,
+void examine_ports(mca_btl_ib_discovery_t *discovery, const settings_verdict_t *settings,
                    host_row_t *host)
 {
     mca_btl_ib_pinning_open();
@@ -218,23 +218,23 @@ void examine_ports(mca_btl_ib_survey_t *survey, const settings_verdict_t *settin
     mca_btl_ib_outcome_t outcome = BTL_IB_NO_PORT;
     if (settings->hold) {
         mca_btl_ib_record_t record;
-        outcome = mca_btl_ib_open_ports(survey, &ranking, &record);
-        examine_lists(survey);
+        outcome = mca_btl_ib_open_ports(discovery, &ranking, &record);
+        examine_lists(discovery);
     } else {
-        leave_out(survey, "the settings leave ib out");
+        leave_out(discovery, "the settings leave ib out");
     }
     if (BTL_IB_PORTS_OPEN == outcome) {
         mca_btl_ib_connect_close();
-        mca_btl_ib_fabric_close(survey);
+        mca_btl_ib_fabric_close(discovery);
     } else if (BTL_IB_LIMIT_TOO_LOW == outcome) {
-        leave_out(survey, "the locked-memory limit is too low");
-    } else if (settings->hold || 0 == survey->port_count) {
-        report_no_port(survey);
+        leave_out(discovery, "the locked-memory limit is too low");
+    } else if (settings->hold || 0 == discovery->port_count) {
+        report_no_port(discovery);
     }
-    examine_memlock(BTL_IB_LIMIT_TOO_LOW == outcome ? mca_btl_ib_limit_needed(survey, &ranking) : 0,
-                    host);
+    examine_memlock(
+        BTL_IB_LIMIT_TOO_LOW == outcome ? mca_btl_ib_limit_needed(discovery, &ranking) : 0, host);
     if (settings->ucx_competes) {
-        examine_rival(survey);
+        examine_rival(discovery);
     }
-    list_ports(survey, &ranking);
+    list_ports(discovery, &ranking);
 }

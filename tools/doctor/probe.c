@@ -1,7 +1,9 @@
-/* Tries one path. It uses ib's connections but posts on them itself, because ib's transfer layer
- * would move to another rail, or end the job. The other end needs only its service thread. */
-#include "btl_ib/connect/btl_ib_method.h"
-#include "btl_ib/fabric/btl_ib_pinning.h"
+/* Tries one path. It uses ib's connections but posts on them itself, because ib's core would move
+ * to another rail, or end the job. The other end needs only a thread that answers requests. */
+#include "btl_ib/base/btl_ib_thread.h"
+#include "btl_ib/connect/btl_ib_events.h"
+#include "btl_ib/connect/btl_ib_initiate.h"
+#include "btl_ib/connect/btl_ib_paths.h"
 #include "tools/doctor/doctor.h"
 
 #include <sched.h>
@@ -16,11 +18,11 @@ enum {
     ENOUGH_SAMPLES = 3,
     SAMPLING_NS = 100000000,
     LONGEST_SAMPLING_NS = 1000000000,
-    KNOCK_NS = 500000000,
+    TIMER_MS = 10,
 };
 
 typedef struct {
-    mca_btl_ib_link_t *link;
+    mca_btl_ib_connection_t *connection;
     const struct ibv_mr *buffer;
     uint64_t remote;
     uint32_t rkey, write_size;
@@ -30,11 +32,28 @@ typedef struct {
 
 static struct ibv_mr *buffers[BTL_IB_MAX_PORTS]; /* one piece of memory, on each device */
 
+static pthread_t answerer;
+static atomic_bool answering;
+
 static uint64_t now_ns(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+
+static void *answer_requests(void *unused)
+{
+    struct pollfd fds[BTL_IB_MAX_CONNECT_FDS];
+    int count = mca_btl_ib_connect_fds(fds);
+    mca_btl_ib_log_avoid_opal();
+    while (answering) {
+        (void) poll(fds, count, TIMER_MS);
+        mca_btl_ib_enter();
+        mca_btl_ib_connect_poll();
+        mca_btl_ib_leave();
+    }
+    return unused;
 }
 
 int probe_open(probe_target_t *target, mca_btl_ib_cause_t *cause)
@@ -50,129 +69,111 @@ int probe_open(probe_target_t *target, mca_btl_ib_cause_t *cause)
         }
         target->rkeys[i] = buffers[i]->rkey;
     }
-    return mca_btl_ib_connect_start(cause);
+    if (0 != mca_btl_ib_connect_start(cause)) {
+        return -1;
+    }
+    answering = true;
+    int error = mca_btl_ib_thread_start(&answerer, answer_requests, NULL);
+    answering = 0 == error;
+    return 0 == error ? 0 : mca_btl_ib_failed(cause, "pthread_create", error);
 }
 
-static void release(mca_btl_ib_link_t *link)
+static void release(mca_btl_ib_connection_t *connection)
 {
     struct ibv_wc flushed;
-    while (ibv_poll_cq(link->qp.cq->verbs, 1, &flushed) > 0) {
+    while (ibv_poll_cq(connection->qp.cq->verbs, 1, &flushed) > 0) {
     }
-    mca_btl_ib_link_release(link);
+    mca_btl_ib_connection_release(connection);
 }
 
-/* Releases the links that are down, until there is other news or none. */
-static mca_btl_ib_news_t next_news(void)
+static void release_dropped(void)
 {
-    mca_btl_ib_news_t news;
-    while (BTL_IB_NEWS_LINK_DOWN == (news = mca_btl_ib_next_news()).kind) {
-        release(news.link);
-    }
-    return news;
-}
-
-static void drop_news(void)
-{
-    while (BTL_IB_NEWS_NONE != next_news().kind) {
+    for (mca_btl_ib_connection_t *next; NULL != (next = mca_btl_ib_next_connection_event());) {
+        release(next);
     }
 }
 
 void probe_close(void)
 {
-    /* All hosts are through, and a goodbye would wait on dead paths. */
-    pthread_mutex_lock(&mca_btl_ib_connector.lock);
-    for (mca_btl_ib_peer_t *peer = mca_btl_ib_connector.peers; NULL != peer; peer = peer->next) {
-        mca_btl_ib_peer_left(peer);
+    if (answering) {
+        answering = false;
+        pthread_join(answerer, NULL);
+        /* All hosts are through, and a goodbye would wait on dead paths. */
+        for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+            mca_btl_ib_peer_left(peer);
+        }
+        mca_btl_ib_connect_leave();
+        release_dropped();
     }
-    pthread_mutex_unlock(&mca_btl_ib_connector.lock);
-    mca_btl_ib_connect_leave();
-    drop_news();
     for (int i = 0; i < BTL_IB_MAX_PORTS && NULL != buffers[i]; ++i) {
         mca_btl_ib_unpin(buffers[i]);
     }
 }
 
-static void confine(mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path)
+/* Returns true once the lane is connected or has been given up. */
+static bool check_lane(trial_t *trial, mca_btl_ib_lane_t *lane)
 {
-    pthread_mutex_lock(&mca_btl_ib_connector.lock);
-    peer->pairing.paths[0] = path;
-    peer->pairing.path_count = peer->pairing.rail_count = 1;
-    pthread_mutex_unlock(&mca_btl_ib_connector.lock);
+    mca_btl_ib_connection_t *connection = lane->connection;
+    struct ibv_wc done;
+    if (NULL != connection && BTL_IB_PROBING == connection->state
+        && ibv_poll_cq(connection->qp.cq->verbs, 1, &done) > 0
+        && connection->qp_number == done.qp_num) {
+        mca_btl_ib_on_probed(connection, done.status);
+    }
+    trial->cause = lane->failure.cause;
+    while (NULL != (connection = mca_btl_ib_next_connection_event())) {
+        if (BTL_IB_READY == connection->state) {
+            trial->connection = connection;
+            return true;
+        }
+        trial->cause = connection->established ? connection->cause : trial->cause;
+        release(connection);
+    }
+    return !lane->wanted;
 }
 
 /* The connect layer gives up by itself, after the timeout. */
-static int dial(trial_t *trial, mca_btl_ib_peer_t *peer, int lane)
+static bool connect_on(trial_t *trial, mca_btl_ib_lane_t *lane, mca_btl_ib_path_t path)
 {
-    mca_btl_ib_dial(peer, lane, true);
-    for (;;) {
-        mca_btl_ib_news_t news = mca_btl_ib_next_news();
-        if (BTL_IB_NEWS_LINK_UP == news.kind) {
-            trial->link = news.link;
-            return 0;
-        }
-        if (BTL_IB_NEWS_LINK_DOWN == news.kind) {
-            release(news.link);
-        }
-        if ((BTL_IB_NEWS_LINK_DOWN == news.kind && news.was_up)
-            || BTL_IB_NEWS_PEER_UNREACHABLE == news.kind) {
-            trial->cause = news.cause;
-            return -1;
-        }
+    mca_btl_ib_enter();
+    lane->peer->pairing.paths[0] = path;
+    lane->peer->pairing.path_count = lane->peer->pairing.rail_count = 1;
+    mca_btl_ib_connect(lane, true);
+    while (!check_lane(trial, lane)) {
+        mca_btl_ib_leave();
         nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+        mca_btl_ib_enter();
     }
+    mca_btl_ib_leave();
+    return NULL != trial->connection;
 }
 
 static int post(trial_t *trial, enum ibv_wr_opcode opcode, uint32_t size, unsigned flags)
 {
-    struct ibv_sge piece = {(uintptr_t) trial->buffer->addr, size, trial->buffer->lkey};
-    struct ibv_send_wr request = {.sg_list = &piece,
+    struct ibv_sge sge = {(uintptr_t) trial->buffer->addr, size, trial->buffer->lkey};
+    struct ibv_send_wr request = {.sg_list = &sge,
                                   .num_sge = 1,
                                   .opcode = opcode,
                                   .send_flags = flags,
                                   .wr.rdma = {trial->remote, trial->rkey}};
     struct ibv_send_wr *refused;
-    int error = ibv_post_send(trial->link->qp.verbs, &request, &refused);
+    int error = ibv_post_send(trial->connection->qp.verbs, &request, &refused);
     return 0 == error ? 0 : mca_btl_ib_failed(&trial->cause, "ibv_post_send", abs(error));
 }
 
-/* Returns 1 once a request has completed, 0 if none has by `until`, and -1 on failure. */
-static int await(trial_t *trial, uint64_t until)
+static int await(trial_t *trial)
 {
     struct ibv_wc done;
-    while (ibv_poll_cq(trial->link->qp.cq->verbs, 1, &done) <= 0
-           || trial->link->qp.verbs->qp_num != done.qp_num) {
+    while (ibv_poll_cq(trial->connection->qp.cq->verbs, 1, &done) <= 0
+           || trial->connection->qp.verbs->qp_num != done.qp_num) {
         if (now_ns() > trial->deadline) {
             return mca_btl_ib_failed(&trial->cause, "no answer in time", 0);
-        }
-        if (now_ns() > until) {
-            return 0;
         }
         sched_yield();
     }
     return IBV_WC_SUCCESS == done.status
-               ? 1
+               ? 0
                : mca_btl_ib_failed(&trial->cause, ibv_wc_status_str(done.status), 0);
-}
-
-static int post_read(trial_t *trial)
-{
-    return post(trial, IBV_WR_RDMA_READ, sizeof(uint64_t), IBV_SEND_SIGNALED);
-}
-
-/* Soft-iWARP can overlook a link's first request until another follows. */
-static bool knock(trial_t *trial)
-{
-    uint32_t knocks = 0;
-    int answered = 0;
-    while (0 == answered) {
-        bool last = ++knocks == trial->link->qp.send_depth;
-        answered
-            = 0 != post_read(trial) ? -1 : await(trial, last ? UINT64_MAX : now_ns() + KNOCK_NS);
-    }
-    while (answered > 0 && --knocks > 0) {
-        answered = await(trial, UINT64_MAX);
-    }
-    return answered > 0;
 }
 
 /* Ends in a read, which shows on every fabric that the writes have arrived. */
@@ -183,7 +184,8 @@ static int burst(trial_t *trial, int writes)
             return -1;
         }
     }
-    return 0 == post_read(trial) && await(trial, UINT64_MAX) > 0 ? 0 : -1;
+    return 0 == post(trial, IBV_WR_RDMA_READ, sizeof(uint64_t), IBV_SEND_SIGNALED) ? await(trial)
+                                                                                   : -1;
 }
 
 /* Returns the time of the fastest burst, or 0 on failure. */
@@ -211,11 +213,11 @@ static uint64_t time_bursts(trial_t *trial, int writes)
 static const char *measure(trial_t *trial, path_row_t *row)
 {
     trial->deadline = now_ns() + options.timeout * UINT64_C(1000000000);
-    uint64_t round_trip = knock(trial) ? time_bursts(trial, 0) : 0;
+    uint64_t round_trip = time_bursts(trial, 0);
     if (0 == round_trip) {
         return "it connects, but carries no data";
     }
-    int writes = MIN(WRITES_PER_BURST, (int) trial->link->qp.send_depth - 1);
+    int writes = MIN(WRITES_PER_BURST, (int) trial->connection->qp.send_depth - 1);
     uint64_t taken = time_bursts(trial, writes);
     if (0 == taken) {
         return "it carries small packets, but not large ones";
@@ -234,12 +236,14 @@ void probe(mca_btl_ib_peer_t *peer, const probe_target_t *target, mca_btl_ib_pat
                      .remote = target->address,
                      .rkey = target->rkeys[theirs->device],
                      .write_size = MIN(BUFFER_SIZE, MIN(ours->max_message, theirs->max_message))};
-    confine(peer, path);
     const char *failure = "it does not connect";
-    if (0 == dial(&trial, peer, BTL_IB_LANE_RDMA + rail)) {
+    if (connect_on(&trial, &peer->lanes[BTL_IB_LANE_RDMA + rail], path)) {
         failure = measure(&trial, row);
-        mca_btl_ib_link_fail(trial.link, (mca_btl_ib_cause_t){"the trial is over", 0}, false);
-        drop_news();
+        mca_btl_ib_enter();
+        mca_btl_ib_connection_fail(trial.connection, (mca_btl_ib_cause_t){"the trial is over", 0},
+                                   false);
+        release_dropped();
+        mca_btl_ib_leave();
     }
     if (NULL != failure) {
         mca_btl_ib_text_t cause = {0};

@@ -5,6 +5,7 @@
 #pragma GCC visibility push(default)
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -13,6 +14,8 @@
 #include "model.h"
 
 #define REAL(function) ((__typeof__(&(function))) dlsym(RTLD_NEXT, #function))
+
+#define MANAGEMENT_NETWORK 0x7f000100 /* 127.0.1.0 */
 
 struct interface {
     struct ifaddrs entry;
@@ -149,12 +152,59 @@ static struct ifaddrs *describe(const struct port *port, const struct address *a
     return &interface->entry;
 }
 
+/* Every host has a management network that no fault touches. It is really loopback. */
+static struct ifaddrs *describe_management(void)
+{
+    struct interface *interface = allocate(sizeof(*interface));
+    struct sockaddr_in *address = (void *) &interface->address,
+                       *netmask = (void *) &interface->netmask;
+    address->sin_family = netmask->sin_family = AF_INET;
+    address->sin_addr.s_addr = htonl(MANAGEMENT_NETWORK | model.host_number);
+    netmask->sin_addr.s_addr = htonl(IN_CLASSC_NET);
+    interface->entry = (struct ifaddrs){.ifa_name = strcpy(interface->name, "mgmt0"),
+                                        .ifa_flags = IFF_UP | IFF_RUNNING,
+                                        .ifa_addr = (struct sockaddr *) address,
+                                        .ifa_netmask = (struct sockaddr *) netmask,
+                                        .ifa_data = &model};
+    return &interface->entry;
+}
+
+static bool is_this_machine(struct in_addr ip)
+{
+    struct ifaddrs *all;
+    bool found = IN_LOOPBACKNET == ntohl(ip.s_addr) >> IN_CLASSA_NSHIFT;
+    if (!found && 0 == REAL(getifaddrs)(&all)) {
+        for (const struct ifaddrs *at = all; NULL != at; at = at->ifa_next) {
+            found
+                |= NULL != at->ifa_addr && AF_INET == at->ifa_addr->sa_family
+                   && ip.s_addr == ((struct sockaddr_in *) (void *) at->ifa_addr)->sin_addr.s_addr;
+        }
+        REAL(freeifaddrs)(all);
+    }
+    return found;
+}
+
+/* The ports' addresses exist only in the model, so no packet may leave the machine for one. */
+int connect(int fd, __CONST_SOCKADDR_ARG addr, socklen_t len)
+{
+    if (AF_INET == addr.__sockaddr__->sa_family
+        && !is_this_machine(addr.__sockaddr_in__->sin_addr)) {
+        errno = ENETUNREACH;
+        return -1;
+    }
+    return REAL(connect)(fd, addr, len);
+}
+
 int getifaddrs(struct ifaddrs **ifap)
 {
     if (0 != REAL(getifaddrs)(ifap)) {
         return -1;
     }
     while (NULL != *ifap) {
+        ifap = &(*ifap)->ifa_next;
+    }
+    if (0 != model.device_count) {
+        *ifap = describe_management();
         ifap = &(*ifap)->ifa_next;
     }
     for (const struct port *port = NULL; NULL != (port = next_port(port));) {

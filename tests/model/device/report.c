@@ -72,6 +72,13 @@ static void print_summary(void)
             text);
 }
 
+/* For a test that wants the count of one phase of its job. */
+EXPORT uint64_t ibmodel_rnr_waits(void);
+uint64_t ibmodel_rnr_waits(void)
+{
+    return __atomic_load_n(&model.counts.rnr_waits, __ATOMIC_RELAXED);
+}
+
 static void check_leaks(void)
 {
     char text[512];

@@ -38,16 +38,16 @@ static void event_path(char path[PATH_MAX], const char *name, int from_rank, int
              to_rank);
 }
 
-/* By way of a draft: on a network file system, open fails if the file is removed meanwhile. */
+/* By way of another name: on a network file system, open fails if the file is removed meanwhile. */
 void event_send(const char *name, int to_rank)
 {
-    char draft[PATH_MAX], path[PATH_MAX];
-    event_path(draft, name, job.rank, -1 - to_rank);
+    char unfinished[PATH_MAX], path[PATH_MAX];
+    event_path(unfinished, name, job.rank, -1 - to_rank);
     event_path(path, name, job.rank, to_rank);
-    int file_in_shared_dir = open(draft, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    int file_in_shared_dir = open(unfinished, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
     REQUIRE(file_in_shared_dir >= 0);
     close(file_in_shared_dir);
-    REQUIRE(0 == rename(draft, path));
+    REQUIRE(0 == rename(unfinished, path));
 }
 
 void event_wait(const char *name, int from_rank)

@@ -1,0 +1,270 @@
+/* The core of ib: reliable, ordered messages and RDMA between the processes of a job.
+ *
+ * This is its only public header. The BTL opens the core and calls these functions directly.
+ * Another component gets the same functions as a table, from mca_btl_ib_core_get, and shares the
+ * queues.
+ *
+ * One lock covers the core. A function runs under it unless its comment says "Without the lock".
+ * Handlers and completions are called under it too. Those that run on an MPI thread may release it
+ * for a while, and may then call anything, even mca_btl_ib_progress. */
+#ifndef MCA_BTL_IB_CORE_H
+#define MCA_BTL_IB_CORE_H
+
+#include "opal_config.h"
+
+#include "opal/util/proc.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define BTL_IB_COLD   __attribute__((cold, noinline))
+#define BTL_IB_INLINE static inline __attribute__((always_inline))
+
+typedef struct mca_btl_ib_endpoint mca_btl_ib_endpoint_t;
+
+/* Every endpoint starts with this, so that mca_btl_ib_reserve can be inline. */
+typedef struct {
+    size_t limit; /* a message that is shorter can be written at `message` now */
+    char *message;
+} mca_btl_ib_slot_t;
+
+/* Open MPI has the lowest tags, and the core the highest. Other components may use those between.
+ */
+enum {
+    BTL_IB_FIRST_FREE_TAG = 0xc0,
+    BTL_IB_FIRST_CORE_TAG = 0xfe,
+};
+
+/* The message is aligned to eight bytes and writable, and lasts until the handler returns. */
+typedef void mca_btl_ib_handler_t(mca_btl_ib_endpoint_t *from, uint8_t tag, void *message,
+                                  size_t size);
+
+/* The caller sets the first two fields, and keeps the struct until `done` is called. */
+typedef struct mca_btl_ib_completion {
+    void (*done)(struct mca_btl_ib_completion *completion);
+    bool background; /* as for a handler */
+    bool failed;     /* the peer was lost first */
+    unsigned unfinished;
+    mca_btl_ib_endpoint_t *target;
+    struct mca_btl_ib_completion *next;
+} mca_btl_ib_completion_t;
+
+typedef struct {
+    mca_btl_ib_completion_t completion;
+    char *data;
+    uint32_t size; /* the caller may lower it */
+    /* Optional: bytes that follow `data`, and are read only when the message is posted. */
+    uint32_t tail_size;
+    const void *tail;
+    _Alignas(8) char user[176]; /* the caller's, until it frees the message */
+} mca_btl_ib_message_t;
+
+enum {
+    /* The peer waits for this message, so it may go past the limit on packets in flight. */
+    BTL_IB_URGENT = 1 << 0,
+    /* The caller will write to the message again, so the core must keep a copy for replay. */
+    BTL_IB_REUSABLE = 1 << 1,
+};
+
+enum {
+    BTL_IB_MAX_DEVICES = 4
+};
+
+/* What a peer needs to reach a region: a key for each of this process's devices. A window that is
+ * too large to pin on all of them is pinned on one, and has BTL_IB_NO_KEY for the others. */
+#define BTL_IB_NO_KEY UINT32_MAX
+typedef struct {
+    uint32_t rkeys[BTL_IB_MAX_DEVICES];
+} mca_btl_ib_keys_t;
+
+typedef struct {
+    mca_btl_ib_keys_t keys;
+    uint32_t lkeys[BTL_IB_MAX_DEVICES];
+    bool on_one_device;
+} mca_btl_ib_region_t;
+
+enum {
+    BTL_IB_LOCAL_WRITE = 1 << 0,
+    BTL_IB_REMOTE_READ = 1 << 1,
+    BTL_IB_REMOTE_WRITE = 1 << 2,
+    BTL_IB_REMOTE_ATOMIC = 1 << 3, /* marks a window */
+};
+
+/* The two ends of a put, get or atomic. The core copies what it needs before the call returns. */
+typedef struct {
+    mca_btl_ib_endpoint_t *endpoint;
+    void *local;
+    const mca_btl_ib_region_t *region;
+    uint64_t remote;
+    const mca_btl_ib_keys_t *keys;
+    mca_btl_ib_completion_t *completion;
+} mca_btl_ib_operation_t;
+
+/* Peers */
+
+/* Without the lock, on an MPI thread. Returns the same endpoint for the same process every time,
+ * or NULL if no path leads there. The first use of an endpoint connects it. */
+mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_get(opal_process_name_t name);
+/* With or without the lock. */
+opal_process_name_t mca_btl_ib_endpoint_name(const mca_btl_ib_endpoint_t *endpoint);
+/* The size of the longest message to this peer. */
+size_t mca_btl_ib_max_message(const mca_btl_ib_endpoint_t *endpoint);
+/* Without the lock. From now on peers can connect to this process. May be repeated. */
+void mca_btl_ib_listen(void);
+/* Without the lock. Polls, and runs handlers and completions. Returns the number of events. */
+int mca_btl_ib_progress(void);
+
+/* Receiving */
+
+/* Sends the messages with this tag to `handler`. With `background`, the service thread calls it
+ * while the program computes, so it must keep the lock and stay away from Open MPI. Otherwise
+ * messages wait for an MPI thread. */
+void mca_btl_ib_set_handler(uint8_t tag, mca_btl_ib_handler_t *handler, bool background);
+/* For a message that makes no sense. The peer is then reported as lost. */
+void mca_btl_ib_reject(mca_btl_ib_endpoint_t *endpoint, const char *what);
+
+/* Sending at once: mca_btl_ib_reserve (below), write the message, mca_btl_ib_commit. The lock must
+ * be kept in between, and both must be given the same size. */
+
+void *mca_btl_ib_reserve_buffer(mca_btl_ib_endpoint_t *endpoint, size_t size);
+void mca_btl_ib_commit(mca_btl_ib_endpoint_t *endpoint, uint8_t tag, size_t size);
+
+/* Sending through the backlog, which never refuses */
+
+/* NULL if `size` is over mca_btl_ib_max_message, or the process is out of memory. */
+mca_btl_ib_message_t *mca_btl_ib_message_alloc(mca_btl_ib_endpoint_t *endpoint, size_t size);
+void mca_btl_ib_message_free(mca_btl_ib_message_t *message);
+/* Returns true if the adapter has the message already. Otherwise its completion runs once that is
+ * so, or the core frees a message that has none. `flags` are BTL_IB_URGENT and BTL_IB_REUSABLE. */
+bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *message, uint8_t tag,
+                     unsigned flags);
+/* Whether a message to this peer would have to wait now. */
+bool mca_btl_ib_would_wait(const mca_btl_ib_endpoint_t *endpoint);
+/* The bytes that wait in the backlog of one peer, or with NULL of all. */
+size_t mca_btl_ib_backlog_bytes(const mca_btl_ib_endpoint_t *endpoint);
+/* Wakes the peer's service thread unless it soon acknowledges all that has been sent to it. */
+void mca_btl_ib_solicit(mca_btl_ib_endpoint_t *endpoint);
+/* Runs a completion in the next progress call. */
+void mca_btl_ib_complete(mca_btl_ib_completion_t *completion);
+
+/* RDMA. A completion means that the data is in place, at whichever end it went to. */
+
+/* With or without the lock. NULL with errno set if the memory cannot be pinned. */
+mca_btl_ib_region_t *mca_btl_ib_register(void *base, size_t size, unsigned access);
+void mca_btl_ib_deregister(mca_btl_ib_region_t *region);
+/* With or without the lock. The window that holds the eight bytes at `address`, or NULL. It stays
+ * registered until the caller deregisters it. */
+mca_btl_ib_region_t *mca_btl_ib_hold_window_at(uint64_t address);
+/* Without a local region, the data goes through a bounce buffer. */
+void mca_btl_ib_put(const mca_btl_ib_operation_t *operation, size_t size);
+void mca_btl_ib_get(const mca_btl_ib_operation_t *operation, size_t size);
+/* On an aligned 64-bit word. The old value goes to the local address, or nowhere if that is NULL.
+ */
+void mca_btl_ib_fetch_add(const mca_btl_ib_operation_t *operation, uint64_t operand);
+void mca_btl_ib_compare_swap(const mca_btl_ib_operation_t *operation, uint64_t compare,
+                             uint64_t value);
+
+/* The table, and the lock */
+
+/* Waits for a lock that another thread holds. */
+void mca_btl_ib_lock_wait(atomic_int *lock);
+
+/* clang-format off */
+#define BTL_IB_CORE_CALLS(CALL)                                                                    \
+    CALL(lock_wait) CALL(endpoint_get) CALL(endpoint_name) CALL(max_message) CALL(listen)          \
+    CALL(progress) CALL(set_handler) CALL(reject) CALL(reserve_buffer) CALL(commit)                \
+    CALL(message_alloc) CALL(message_free) CALL(send) CALL(would_wait) CALL(backlog_bytes)         \
+    CALL(solicit) CALL(complete) CALL(deregister) CALL(hold_window_at) CALL(put) CALL(get)         \
+    CALL(fetch_add) CALL(compare_swap)
+/* clang-format on */
+#define BTL_IB_CORE_MEMBER(name) __typeof__(mca_btl_ib_##name) *(name);
+
+enum {
+    BTL_IB_CORE_VERSION = 1
+};
+
+typedef struct {
+    atomic_int *lock;
+    __typeof__(mca_btl_ib_register) *register_memory;
+    BTL_IB_CORE_CALLS(BTL_IB_CORE_MEMBER)
+} mca_btl_ib_core_t;
+
+/* The one symbol that other components look up, with dlsym(RTLD_DEFAULT, ...). Returns NULL unless
+ * the core is open and has this BTL_IB_CORE_VERSION. */
+__attribute__((visibility("default"))) const mca_btl_ib_core_t *mca_btl_ib_core_get(int version);
+
+/* The BTL's own way to the table. The compiler turns calls through it into direct ones. */
+extern __attribute__((visibility("hidden"))) atomic_int mca_btl_ib_core_lock;
+#define BTL_IB_CORE_ENTRY(name) .name = mca_btl_ib_##name,
+#define BTL_IB_CORE_TABLE                                                                          \
+    {                                                                                              \
+        .lock = &mca_btl_ib_core_lock, .register_memory = mca_btl_ib_register,                     \
+        BTL_IB_CORE_CALLS(BTL_IB_CORE_ENTRY)                                                       \
+    }
+
+/* The hot path */
+
+BTL_IB_INLINE void mca_btl_ib_lock(const mca_btl_ib_core_t *core)
+{
+    if (OPAL_UNLIKELY(atomic_exchange_explicit(core->lock, 1, memory_order_acquire))) {
+        core->lock_wait(core->lock);
+    }
+}
+
+BTL_IB_INLINE void mca_btl_ib_unlock(const mca_btl_ib_core_t *core)
+{
+    atomic_store_explicit(core->lock, 0, memory_order_release);
+}
+
+/* Returns where to write a message that mca_btl_ib_commit will post, or NULL if it has to wait. */
+BTL_IB_INLINE void *mca_btl_ib_reserve(const mca_btl_ib_core_t *core,
+                                       mca_btl_ib_endpoint_t *endpoint, size_t size)
+{
+    const mca_btl_ib_slot_t *slot = (const mca_btl_ib_slot_t *) endpoint;
+    if (OPAL_UNLIKELY(size >= slot->limit)) {
+        return core->reserve_buffer(endpoint, size);
+    }
+    if (NULL == slot->message) {
+        __builtin_unreachable(); /* spares the caller its test */
+    }
+    return slot->message;
+}
+
+/* For the BTL alone, which owns the core. All run without the lock. */
+
+typedef struct {
+    bool named;       /* the user asked for ib, and wants to hear why it cannot be used */
+    bool spans_hosts; /* so that the job would miss ib */
+    /* Returns what that process published at start-up, for the core to free. */
+    bool (*fetch_record)(opal_process_name_t name, void **bytes, size_t *size);
+    /* Called on an MPI thread with one line for the user. If this returns, whatever waits for the
+     * peer completes as failed. Without a peer, the core itself cannot go on. */
+    void (*on_fault)(mca_btl_ib_endpoint_t *peer, const char *line);
+} mca_btl_ib_owner_t;
+
+/* Opens the ports that the settings allow. Returns the record to publish, or NULL. */
+void *mca_btl_ib_open(const mca_btl_ib_owner_t *owner, size_t *record_size);
+/* Whether libibverbs lists any device. */
+bool mca_btl_ib_has_device(void);
+/* Keeps locked memory and queue pairs free for a connection to each of so many peers. */
+void mca_btl_ib_expect_peers(unsigned count);
+/* Waits until every living peer has what was sent to it, and frees everything. */
+void mca_btl_ib_close(void);
+/* Reports a fault of the core, which names the resource that the last refused registration lacked.
+ */
+void mca_btl_ib_give_up_pinning(const char *event);
+/* The speed of the best port, in Mbit/s. */
+uint32_t mca_btl_ib_speed(void);
+
+typedef struct {
+    const char *name, *help;
+    bool is_level; /* it can fall too */
+} mca_btl_ib_counter_t;
+
+/* Counters are numbered from 0. The first call returns false past the last one. */
+bool mca_btl_ib_counter_describe(int index, mca_btl_ib_counter_t *counter);
+unsigned long long mca_btl_ib_counter_value(int index);
+
+#endif

@@ -1,0 +1,162 @@
+#include "btl_ib/connect/btl_ib_accept.h"
+
+#include "btl_ib/connect/btl_ib_liveness.h"
+#include "btl_ib/connect/btl_ib_paths.h"
+#include "btl_ib/connect/btl_ib_probe.h"
+
+#include <errno.h>
+#include <sys/param.h>
+
+/* By then an initiator that runs has given its end up. */
+#define READY_TO_USE_TIME (5 * BTL_IB_SECOND)
+
+/* The initiator hears nothing and will blame the fabric, so the true cause has to be told here. */
+static void tell_of_silence(const mca_btl_ib_request_t *request, mca_btl_ib_cause_t cause)
+{
+    static bool told;
+    if (!told) {
+        told = true;
+        mca_btl_ib_text_t why = {0};
+        mca_btl_ib_append_cause(&why, cause);
+        mca_btl_ib_say("host %s rank %u port %s cannot answer a connection request of rank %u: %s",
+                       mca_btl_ib_host(), OPAL_PROC_MY_NAME.vpid,
+                       mca_btl_ib_port_of(request->listener->address)->name,
+                       request->handshake.vpid, why.text);
+    }
+}
+
+static void reject(mca_btl_ib_request_t *request, int reason, int error)
+{
+    mca_btl_ib_shortage_t shortage = mca_btl_ib_last_shortage();
+    mca_btl_ib_handshake_t reply = request->handshake;
+    reply.kind = BTL_IB_REJECT;
+    reply.reason = reason;
+    reply.jobid = OPAL_PROC_MY_NAME.jobid;
+    reply.vpid = OPAL_PROC_MY_NAME.vpid;
+    reply.error = error;
+    reply.resource = shortage.resource;
+    reply.held = shortage.held;
+    reply.limit = shortage.limit;
+    mca_btl_ib_cause_t cause;
+    if (0 != request->listener->method->reply(request, NULL, &reply, &cause)
+        && BTL_IB_REJECTED_FAILED == reason) {
+        tell_of_silence(request, cause);
+    }
+}
+
+static int accept_request(mca_btl_ib_request_t *request, mca_btl_ib_lane_t *lane,
+                          mca_btl_ib_cause_t *cause)
+{
+    const mca_btl_ib_handshake_t *heard = &request->handshake;
+    const mca_btl_ib_listener_t *listener = request->listener;
+    if (NULL != lane->connection) {
+        mca_btl_ib_connection_drop(lane->connection,
+                                   (mca_btl_ib_cause_t){"the peer has reconnected", 0});
+    }
+    mca_btl_ib_path_t path = {listener - mca_btl_ib_listeners.at, heard->address};
+    mca_btl_ib_connection_t *connection
+        = mca_btl_ib_connection_create(lane, path, false, 0 == heard->credits, cause);
+    if (NULL == connection) {
+        return -1;
+    }
+    connection->peer_credits = heard->credits;
+    mca_btl_ib_handshake_t *reply = &connection->sent;
+    reply->kind = BTL_IB_ACCEPT;
+    reply->attempt = heard->attempt;
+    reply->withdrawn = lane->attempts.ours;
+    reply->token = mca_btl_ib_listeners.token;
+    reply->mtu = MIN(heard->mtu, listener->address->wire.mtu);
+    reply->read_depth = MIN(heard->read_depth, listener->address->wire.read_depth);
+    if (connection->device->iwarp) {
+        mca_btl_ib_probe_offer(connection);
+    }
+    if (0 != listener->method->connect_qp(connection, heard, request, cause)
+        || 0 != listener->method->reply(request, connection, reply, cause)) {
+        mca_btl_ib_connection_drop(connection, *cause);
+        return -1;
+    }
+    int last_path = lane->last_path - 1;
+    mca_btl_ib_connection_establish(connection);
+    if (BTL_IB_LANE_MESSAGES == lane->index && last_path != lane->last_path - 1) {
+        /* The peer had its reasons, and finding them out here would take a full timeout. */
+        mca_btl_ib_abandon_path(lane->peer, last_path,
+                                (mca_btl_ib_cause_t){"the peer left this path", 0});
+    }
+    return 0;
+}
+
+static void avoid_ports(mca_btl_ib_peer_t *peer, unsigned down_ports)
+{
+    for (int i = 0; i < peer->pairing.path_count; ++i) {
+        if (down_ports >> peer->addresses[peer->pairing.paths[i].remote].port & 1) {
+            mca_btl_ib_abandon_path(peer, i, (mca_btl_ib_cause_t){"the peer's port went down", 0});
+        }
+    }
+}
+
+static mca_btl_ib_standing_t standing_of(const mca_btl_ib_lane_t *lane)
+{
+    const mca_btl_ib_connection_t *connection = lane->connection;
+    if (NULL != connection && !connection->initiator) {
+        return BTL_IB_HAS_ACCEPTED;
+    }
+    return NULL != connection && BTL_IB_CONNECTING == connection->state
+                   && mca_btl_ib_leads(lane->peer)
+               ? BTL_IB_HAS_PRIORITY
+               : BTL_IB_HAS_NEITHER;
+}
+
+void mca_btl_ib_on_request(mca_btl_ib_request_t *request)
+{
+    const mca_btl_ib_handshake_t *heard = &request->handshake;
+    if (BTL_IB_REQUEST != heard->kind || mca_btl_ib_listeners.token != heard->token) {
+        mca_btl_ib_explain("turned away a connection request from outside this job");
+        return;
+    }
+    mca_btl_ib_peer_t *peer = mca_btl_ib_peer_get((opal_process_name_t){heard->jobid, heard->vpid});
+    if (NULL == peer) {
+        reject(request, BTL_IB_REJECTED_FAILED, ENOMEM);
+        return;
+    }
+    if (heard->leaving || mca_btl_ib_listeners.leaving || peer->gone) {
+        reject(request, BTL_IB_REJECTED_GONE, 0);
+        mca_btl_ib_peer_left(peer);
+        return;
+    }
+    if (BTL_IB_LANE_NOTICE == heard->lane) {
+        reject(request, BTL_IB_REJECTED_BUSY, 0);
+        avoid_ports(peer, heard->down_ports);
+        return;
+    }
+    peer->buffer_size = heard->buffer_size;
+    mca_btl_ib_lane_t *lane = BTL_IB_LANE_MESSAGES == heard->lane ? &peer->lanes[heard->lane]
+                                                                  : &peer->served[heard->lane];
+    const mca_btl_ib_method_t *method = request->listener->method;
+    mca_btl_ib_verdict_t verdict
+        = mca_btl_ib_judge_request(&lane->attempts, heard->attempt, standing_of(lane));
+    mca_btl_ib_cause_t cause;
+    if (BTL_IB_DO_ACCEPT == verdict) {
+        if (0 != accept_request(request, lane, &cause)) {
+            reject(request, BTL_IB_REJECTED_FAILED, cause.error);
+        }
+    } else if (BTL_IB_DO_REPEAT == verdict && method->lossy) {
+        (void) method->reply(request, lane->connection, &lane->connection->sent, &cause);
+    } else {
+        reject(request, BTL_IB_REJECTED_BUSY, 0);
+    }
+}
+
+void mca_btl_ib_accept_timers(void)
+{
+    mca_btl_ib_connection_t *next = LIST_FIRST(&mca_btl_ib_accepted);
+    while (NULL != next) {
+        mca_btl_ib_connection_t *connection = next;
+        next = LIST_NEXT(connection, in_state);
+        /* Without its record, there is no asking whether the peer is stopped. */
+        if (connection->peer->looked_up
+            && mca_btl_ib_has_timed_out(connection->peer, connection->since, READY_TO_USE_TIME)) {
+            mca_btl_ib_connection_drop(
+                connection, (mca_btl_ib_cause_t){"the peer did not complete the connection", 0});
+        }
+    }
+}

@@ -1,0 +1,354 @@
+#include "btl_ib/connect/btl_ib_initiate.h"
+
+#include "btl_ib/base/btl_ib_watchdog.h"
+#include "btl_ib/connect/btl_ib_events.h"
+#include "btl_ib/connect/btl_ib_fault.h"
+#include "btl_ib/connect/btl_ib_listener.h"
+#include "btl_ib/connect/btl_ib_liveness.h"
+#include "btl_ib/connect/btl_ib_paths.h"
+#include "btl_ib/connect/btl_ib_probe.h"
+
+#include <errno.h>
+#include <sys/param.h>
+
+#define ATTEMPT_TIME  (3 * BTL_IB_SECOND) /* doubles, twice, as rounds over all paths fail */
+#define FIRST_PAUSE   (10 * BTL_IB_MS)
+#define LONGEST_PAUSE BTL_IB_SECOND
+#define FIRST_REPEAT  (20 * BTL_IB_MS)
+
+static mca_btl_ib_lane_t *wanted;
+
+/* Time can run out with no attempt having failed. */
+static void forget_failure(mca_btl_ib_lane_t *lane, const mca_btl_ib_port_t *port)
+{
+    lane->failure = (mca_btl_ib_failure_t){.cause.what = "each new connection fails in turn",
+                                           .port = port,
+                                           .worth = BTL_IB_SAYS_LITTLE};
+}
+
+static void try_again_later(mca_btl_ib_lane_t *lane, mca_btl_ib_failure_t failure)
+{
+    mca_btl_ib_text_t why = {0};
+    mca_btl_ib_append_cause(&why, failure.cause);
+    mca_btl_ib_explain("an attempt to reach rank %u on %s ended: %s", lane->peer->name.vpid,
+                       failure.port->name, why.text);
+    if (failure.worth <= lane->failure.worth) {
+        lane->failure = failure;
+    }
+    lane->tries += lane->tries < UINT8_MAX;
+    lane->next_try = mca_btl_ib_now() + MIN(FIRST_PAUSE << MIN(lane->tries, 10), LONGEST_PAUSE);
+    lane->wanted = BTL_IB_LANE_NOTICE != lane->index;
+    if (ENOMEM == failure.cause.error && mca_btl_ib_lane_is_optional(lane)) {
+        lane->wanted = false;
+        lane->peer->refused_lanes |= 1U << lane->index;
+        mca_btl_ib_announce_peer(lane->peer);
+    }
+}
+
+static void fail_attempt(mca_btl_ib_connection_t *connection, mca_btl_ib_failure_t failure,
+                         bool blame_path)
+{
+    mca_btl_ib_lane_t *lane = connection->lane;
+    failure.port = connection->port;
+    if (blame_path) {
+        lane->peer->suspect_paths |= 1U << mca_btl_ib_path_index(lane->peer, connection->path);
+    }
+    mca_btl_ib_connection_drop(connection, failure.cause);
+    try_again_later(lane, failure);
+}
+
+static void fail_on_path(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause)
+{
+    fail_attempt(connection, (mca_btl_ib_failure_t){.cause = cause}, true);
+}
+
+/* Sends the request or the probe, for the first time or again. */
+static void transmit(mca_btl_ib_connection_t *connection, mca_btl_ib_time_t now)
+{
+    mca_btl_ib_lane_t *lane = connection->lane;
+    const mca_btl_ib_method_t *method = mca_btl_ib_listener_of(connection)->method;
+    mca_btl_ib_cause_t cause;
+    int rc;
+    if (BTL_IB_PROBING == connection->state) {
+        lane->next_repeat = now + BTL_IB_PROBE_INTERVAL;
+        rc = mca_btl_ib_probe(connection, &cause);
+    } else {
+        lane->next_repeat
+            = method->lossy ? now + FIRST_REPEAT + (now - lane->tried_at) / 4 : UINT64_MAX;
+        rc = method->request(connection, &cause);
+    }
+    if (0 != rc) {
+        fail_on_path(connection, cause);
+    }
+}
+
+static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
+{
+    mca_btl_ib_peer_t *peer = lane->peer;
+    mca_btl_ib_path_t path = mca_btl_ib_choose_path(lane);
+    const mca_btl_ib_local_address_t *local = &mca_btl_ib_fabric.addresses[path.local];
+    const mca_btl_ib_address_t *remote = &peer->addresses[path.remote];
+    const mca_btl_ib_port_t *port = mca_btl_ib_port_of(local);
+    if (BTL_IB_SAYS_WHY != lane->failure.worth) {
+        lane->failure.port = port;
+    }
+    lane->tried_at = now;
+
+    /* An adapter without an SRQ may not retry for a missing buffer either, so it needs credits. */
+    mca_btl_ib_cause_t cause;
+    mca_btl_ib_connection_t *connection = mca_btl_ib_connection_create(
+        lane, path, true, remote->flags & BTL_IB_ADDRESS_HAS_SRQ, &cause);
+    if (NULL == connection) {
+        try_again_later(lane, (mca_btl_ib_failure_t){.cause = cause,
+                                                     .port = port,
+                                                     .shortage = mca_btl_ib_last_shortage()});
+        return;
+    }
+    mca_btl_ib_handshake_t *request = &connection->sent;
+    request->kind = BTL_IB_REQUEST;
+    request->attempt = ++lane->attempts.ours;
+    request->token = peer->token;
+    request->leaving = mca_btl_ib_listeners.leaving;
+    for (int i = 0; i < mca_btl_ib_fabric.port_count; ++i) {
+        request->down_ports |= mca_btl_ib_fabric.ports[i].down << i;
+    }
+    request->mtu = MIN(local->wire.mtu, remote->mtu);
+    request->read_depth = MIN(local->wire.read_depth, remote->read_depth);
+    lane->next_try = now + (ATTEMPT_TIME << MIN(lane->tries / peer->pairing.path_count, 2));
+    transmit(connection, now);
+}
+
+static void end_silent_attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
+{
+    bool cut_short
+        = now < lane->next_try && lane->tried_at > lane->failing_since + mca_btl_ib_timeout() / 2;
+    mca_btl_ib_failure_t silence
+        = {.cause.what = "no answer", .worth = cut_short ? BTL_IB_SAYS_NOTHING : BTL_IB_SAYS_WHY};
+    /* A host that is making thousands of connections is slow to answer, and a move is for good. */
+    bool deserves_second_try
+        = 0 == lane->tries && mca_btl_ib_is_fastest_path(lane->peer, lane->connection->path);
+    fail_attempt(lane->connection, silence, !deserves_second_try);
+}
+
+/* A peer that has connected to us can be called back only once its record is here. */
+static bool has_addresses(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
+{
+    if (!lane->peer->looked_up) {
+        lane->failing_since = now;
+    } else if (0 == lane->peer->pairing.path_count) {
+        lane->wanted = false;
+        mca_btl_ib_fault(lane->peer, NULL, "cannot call back",
+                         (mca_btl_ib_cause_t){"its start-up record is missing", 0},
+                         BTL_IB_CURE_RELEASE);
+    }
+    return lane->peer->pairing.path_count > 0;
+}
+
+static void run_timer(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
+{
+    mca_btl_ib_peer_t *peer = lane->peer;
+    if (!has_addresses(lane, now)) {
+        return;
+    }
+    bool timed_out = BTL_IB_LANE_NOTICE != lane->index
+                     && mca_btl_ib_has_timed_out(peer, lane->failing_since, mca_btl_ib_timeout());
+    if (mca_btl_ib_peer_is_stopped(peer) && BTL_IB_LANE_NOTICE != lane->index) {
+        return; /* more requests would only pile up in its queue */
+    }
+    if (NULL != lane->connection && (now >= lane->next_try || timed_out)) {
+        end_silent_attempt(lane, now);
+    }
+    if (!lane->wanted) {
+        return; /* a notice, which has had its attempt */
+    }
+    if (timed_out) {
+        lane->wanted = false;
+        peer->timed_out = lane;
+        mca_btl_ib_announce_peer(peer);
+    } else if (NULL != lane->connection && now >= lane->next_repeat) {
+        transmit(lane->connection, now);
+    } else if (NULL == lane->connection && now >= lane->next_try) {
+        attempt(lane, now);
+    }
+}
+
+void mca_btl_ib_initiate_timers(void)
+{
+    for (mca_btl_ib_lane_t **at = &wanted; NULL != *at;) {
+        mca_btl_ib_lane_t *lane = *at;
+        if (lane->wanted) {
+            run_timer(lane, mca_btl_ib_now());
+            at = &lane->next_wanted;
+        } else {
+            lane->listed = false;
+            *at = lane->next_wanted;
+        }
+    }
+}
+
+bool mca_btl_ib_is_initiating(void)
+{
+    return NULL != wanted;
+}
+
+void mca_btl_ib_initiate_cancel(void)
+{
+    for (; NULL != wanted; wanted = wanted->next_wanted) {
+        wanted->wanted = wanted->listed = false;
+    }
+}
+
+void mca_btl_ib_connect(mca_btl_ib_lane_t *lane, bool anew)
+{
+    if (lane->peer->gone) {
+        mca_btl_ib_announce_peer(lane->peer);
+        return;
+    }
+    if (lane->wanted) {
+        return;
+    }
+    mca_btl_ib_time_t now = mca_btl_ib_now();
+    anew |= 0 == lane->failing_since;
+    if (anew) {
+        lane->failing_since = now;
+    }
+    if (anew || BTL_IB_SAYS_WHY != lane->failure.worth) {
+        forget_failure(lane, lane->failure.port);
+    }
+    if (NULL != lane->connection) {
+        return; /* the peer was quicker */
+    }
+    lane->wanted = true;
+    lane->tries = 0;
+    lane->next_try = now;
+    if (!lane->listed) {
+        lane->listed = true;
+        lane->next_wanted = wanted;
+        wanted = lane;
+    }
+    mca_btl_ib_watchdog_start();
+    run_timer(lane, now);
+}
+
+void mca_btl_ib_reconnect(mca_btl_ib_lane_t *lane, bool anew)
+{
+    if (NULL != lane->loss.port && 0 == mca_btl_ib_settings.recovery_timeout) {
+        mca_btl_ib_fault(lane->peer, lane->loss.port, "lost its connection, with recovery off, to",
+                         lane->loss.cause, BTL_IB_CURE_FABRIC);
+    } else {
+        mca_btl_ib_connect(lane, anew);
+    }
+}
+
+void mca_btl_ib_notify(mca_btl_ib_peer_t *peer)
+{
+    mca_btl_ib_lane_t *lane = &peer->lanes[BTL_IB_LANE_NOTICE];
+    if (!peer->was_connected || peer->gone || 0 == peer->pairing.path_count
+        || mca_btl_ib_is_self(peer)) {
+        return;
+    }
+    if (NULL != lane->connection) {
+        mca_btl_ib_connection_drop(lane->connection,
+                                   (mca_btl_ib_cause_t){"a newer notice replaces it", 0});
+    }
+    lane->wanted = false;
+    mca_btl_ib_connect(lane, true);
+}
+
+mca_btl_ib_connection_t *mca_btl_ib_awaiting(const mca_btl_ib_handshake_t *reply)
+{
+    mca_btl_ib_peer_t *peer
+        = mca_btl_ib_peer_find((opal_process_name_t){reply->jobid, reply->vpid});
+    if (NULL == peer || BTL_IB_REQUEST == reply->kind || reply->token != peer->token) {
+        return NULL;
+    }
+    mca_btl_ib_connection_t *connection = peer->lanes[reply->lane].connection;
+    return NULL != connection && BTL_IB_CONNECTING == connection->state
+                   && reply->attempt == connection->sent.attempt
+               ? connection
+               : NULL;
+}
+
+/* The other end sends nothing until the ready-to-use packet arrives. Only then does it know that
+ * our queue pair can receive, and iWARP forbids it to speak first. */
+static void finish(mca_btl_ib_connection_t *connection)
+{
+    struct ibv_send_wr ready_to_use = {.wr_id = BTL_IB_WORK_SEND, .opcode = IBV_WR_SEND};
+    struct ibv_send_wr *refused;
+    int error = BTL_IB_LANE_MESSAGES == connection->lane_index
+                    ? ibv_post_send(connection->qp.verbs, &ready_to_use, &refused)
+                    : 0;
+    if (0 != error) {
+        fail_on_path(connection, (mca_btl_ib_cause_t){"ibv_post_send", abs(error)});
+        return;
+    }
+    forget_failure(connection->lane, connection->port);
+    mca_btl_ib_connection_establish(connection);
+}
+
+static void on_rejection(mca_btl_ib_connection_t *connection, const mca_btl_ib_handshake_t *reply)
+{
+    if (BTL_IB_REJECTED_GONE == reply->reason) {
+        mca_btl_ib_peer_left(connection->peer);
+    } else if (BTL_IB_LANE_NOTICE == connection->lane_index) {
+        connection->lane->wanted = false;
+        mca_btl_ib_connection_drop(connection, (mca_btl_ib_cause_t){"the peer has heard", 0});
+    } else if (BTL_IB_REJECTED_BUSY == reply->reason) {
+        fail_attempt(connection,
+                     (mca_btl_ib_failure_t){.cause.what = "the peer is connecting to this rank",
+                                            .worth = BTL_IB_SAYS_LITTLE},
+                     false);
+    } else {
+        fail_attempt(
+            connection,
+            (mca_btl_ib_failure_t){.cause = {"the peer could not set up its end", reply->error},
+                                   .shortage = {reply->held, reply->limit, reply->resource},
+                                   .at_peer = true},
+            false);
+    }
+}
+
+void mca_btl_ib_on_reply(mca_btl_ib_connection_t *connection, const mca_btl_ib_handshake_t *reply)
+{
+    if (BTL_IB_ACCEPT != reply->kind || BTL_IB_LANE_NOTICE == connection->lane_index) {
+        on_rejection(connection, reply);
+        return;
+    }
+    mca_btl_ib_cause_t cause;
+    if (0
+        != mca_btl_ib_listener_of(connection)
+               ->method->connect_qp(connection, reply, NULL, &cause)) {
+        fail_on_path(connection, cause);
+        return;
+    }
+    connection->peer_credits = reply->credits;
+    mca_btl_ib_withdraw_attempts(&connection->lane->attempts, reply->withdrawn);
+    if (!connection->device->iwarp) {
+        finish(connection);
+        return;
+    }
+    mca_btl_ib_time_t now = mca_btl_ib_now();
+    connection->state = BTL_IB_PROBING;
+    connection->probe.address = reply->probe_address;
+    connection->probe.rkey = reply->probe_rkey;
+    connection->lane->next_try = MAX(connection->lane->next_try, now + ATTEMPT_TIME);
+    transmit(connection, now);
+}
+
+void mca_btl_ib_on_probed(mca_btl_ib_connection_t *connection, enum ibv_wc_status status)
+{
+    if (IBV_WC_SUCCESS != status) {
+        fail_on_path(connection, (mca_btl_ib_cause_t){ibv_wc_status_str(status), 0});
+    } else if (mca_btl_ib_probe_answered(connection)) {
+        finish(connection);
+    }
+}
+
+void mca_btl_ib_on_error(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause)
+{
+    if (BTL_IB_CONNECTING == connection->state || BTL_IB_PROBING == connection->state) {
+        fail_on_path(connection, cause);
+    } else {
+        mca_btl_ib_connection_fail(connection, cause, false);
+    }
+}

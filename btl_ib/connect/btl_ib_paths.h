@@ -1,0 +1,21 @@
+/* Which path a lane tries next, and how a peer's connections leave a path or end together. */
+#ifndef MCA_BTL_IB_PATHS_H
+#define MCA_BTL_IB_PATHS_H
+
+#include "btl_ib/connect/btl_ib_connection.h"
+
+mca_btl_ib_path_t mca_btl_ib_choose_path(mca_btl_ib_lane_t *lane);
+/* Whether no other path to the peer is as fast. */
+bool mca_btl_ib_is_fastest_path(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path);
+/* Moves the peer's lanes off a path, if there is another. Takes -1. */
+void mca_btl_ib_abandon_path(mca_btl_ib_peer_t *peer, int path, mca_btl_ib_cause_t cause);
+/* Drops a connection unless that has happened. With `blame_path`, its siblings move too. */
+void mca_btl_ib_connection_fail(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause,
+                                bool blame_path);
+
+/* Drops all of the peer's connections, and stops making new ones. */
+void mca_btl_ib_peer_disconnect(mca_btl_ib_peer_t *peer, const char *why);
+/* The same for good, with an event. */
+void mca_btl_ib_peer_left(mca_btl_ib_peer_t *peer);
+
+#endif

@@ -1,0 +1,115 @@
+/* The table of peers. Each has its addresses and its lanes, and a lane holds one connection at a
+ * time. */
+#ifndef MCA_BTL_IB_PEER_H
+#define MCA_BTL_IB_PEER_H
+
+#include "btl_ib/base/btl_ib_clock.h"
+#include "btl_ib/btl_ib_core.h"
+#include "btl_ib/connect/btl_ib_state.h"
+#include "btl_ib/connect/btl_ib_wire.h"
+#include "btl_ib/fabric/btl_ib_pairing.h"
+#include "btl_ib/memory/btl_ib_pinning.h"
+
+typedef struct mca_btl_ib_connection mca_btl_ib_connection_t;
+typedef struct mca_btl_ib_peer mca_btl_ib_peer_t;
+
+/* How an attempt to connect ended. */
+typedef struct {
+    mca_btl_ib_cause_t cause;
+    const mca_btl_ib_port_t *port;
+    mca_btl_ib_shortage_t shortage; /* if the cause is ENOMEM */
+    bool at_peer;
+    enum {
+        BTL_IB_SAYS_WHY,
+        BTL_IB_SAYS_LITTLE,
+        BTL_IB_SAYS_NOTHING,
+    } worth;
+} mca_btl_ib_failure_t;
+
+/* Why a lane's last connection ended. */
+typedef struct {
+    const mca_btl_ib_port_t *port; /* NULL if nothing was lost, or another has taken over */
+    mca_btl_ib_cause_t cause;
+} mca_btl_ib_loss_t;
+
+typedef struct mca_btl_ib_lane {
+    mca_btl_ib_connection_t *connection;
+    mca_btl_ib_peer_t *peer;
+    mca_btl_ib_attempts_t attempts;
+    uint8_t index;
+    uint8_t last_path; /* one more than the index of the path that it was last connected on */
+    mca_btl_ib_loss_t loss;
+
+    /* While it is being connected. */
+    bool wanted, listed;
+    uint8_t tries;
+    mca_btl_ib_time_t failing_since, tried_at, next_try, next_repeat;
+    mca_btl_ib_failure_t failure; /* the latest of those that say most, to name if we give up */
+    struct mca_btl_ib_lane *next_wanted;
+} mca_btl_ib_lane_t;
+
+struct mca_btl_ib_peer {
+    opal_process_name_t name;
+    mca_btl_ib_endpoint_t *endpoint; /* belongs to the layers above */
+    uint32_t buffer_size;            /* from its record or its handshake */
+
+    /* From its record. Only an MPI thread can fetch that, so a peer may connect before. */
+    bool looked_up;
+    mca_btl_ib_address_t *addresses; /* NULL without a record */
+    mca_btl_ib_pairing_t pairing;
+    uint64_t token;
+    bool several_adapters;
+    bool has_atomics;      /* its host does them in hardware */
+    uint16_t atomic_paths; /* a bit per path over which we can ask that hardware directly */
+    uint16_t anchor_paths; /* the same for all that lead to its anchor */
+    mca_btl_ib_tcp_address_t tcp;
+    char host[BTL_IB_NAME_SIZE];
+
+    mca_btl_ib_lane_t lanes[BTL_IB_LANES];
+    mca_btl_ib_lane_t served[BTL_IB_LANE_NOTICE]; /* the lanes of its RDMA operations on us */
+    unsigned connections;                         /* draining ones included */
+    uint16_t suspect_paths;
+    bool was_connected;
+    bool gone; /* it has said goodbye, or has been reported as lost */
+    bool has_fault;
+    struct mca_btl_ib_liveness *liveness; /* made when first needed */
+
+    /* What the layers above have yet to hear. */
+    bool in_events, in_lookups;
+    uint8_t refused_lanes; /* a bit for each that has found no queue pair */
+    const mca_btl_ib_lane_t *timed_out;
+    mca_btl_ib_peer_t *next, *next_event, *next_lookup;
+};
+
+/* All of them, newest first. */
+extern mca_btl_ib_peer_t *mca_btl_ib_peers;
+
+void mca_btl_ib_peers_open(void);
+void mca_btl_ib_peers_close(void);
+
+mca_btl_ib_peer_t *mca_btl_ib_peer_find(opal_process_name_t name);
+/* Finds or makes the peer. NULL when out of memory. */
+mca_btl_ib_peer_t *mca_btl_ib_peer_get(opal_process_name_t name);
+/* Pairs our addresses with the peer's. False when out of memory. */
+bool mca_btl_ib_peer_describe(mca_btl_ib_peer_t *peer, const mca_btl_ib_record_t *record);
+
+/* Whether this end wins when both connect at once. */
+bool mca_btl_ib_leads(const mca_btl_ib_peer_t *peer);
+/* The index of the path among the peer's; -1 if unknown. */
+int mca_btl_ib_path_index(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path);
+void mca_btl_ib_append_peer(mca_btl_ib_text_t *text, const mca_btl_ib_peer_t *peer);
+
+static inline bool mca_btl_ib_is_self(const mca_btl_ib_peer_t *peer)
+{
+    return 0 == opal_compare_proc(peer->name, OPAL_PROC_MY_NAME);
+}
+
+/* Whether the lane's work can go over the message connection instead, if queue pairs are short. A
+ * process has none to itself, and atomics must stay on their adapter. */
+static inline bool mca_btl_ib_lane_is_optional(const mca_btl_ib_lane_t *lane)
+{
+    return BTL_IB_LANE_RDMA <= lane->index && lane->index < BTL_IB_LANE_NOTICE
+           && !mca_btl_ib_is_self(lane->peer);
+}
+
+#endif

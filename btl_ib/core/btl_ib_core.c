@@ -1,0 +1,162 @@
+/* The life cycle of the core, and the table through which other components reach it. */
+#include "btl_ib/btl_ib_core.h"
+
+#include "btl_ib/base/btl_ib_thread.h"
+#include "btl_ib/connect/btl_ib_connect.h"
+#include "btl_ib/connect/btl_ib_fault.h"
+#include "btl_ib/core/btl_ib_counters.h"
+#include "btl_ib/core/btl_ib_dispatch.h"
+#include "btl_ib/core/btl_ib_linger.h"
+#include "btl_ib/core/btl_ib_lookup.h"
+#include "btl_ib/core/btl_ib_progress.h"
+#include "btl_ib/core/btl_ib_recovery.h"
+#include "btl_ib/core/btl_ib_service.h"
+#include "btl_ib/core/btl_ib_start.h"
+#include "btl_ib/memory/btl_ib_cache.h"
+#include "btl_ib/messages/btl_ib_deliver.h"
+#include "btl_ib/rdma/btl_ib_atomic.h"
+#include "btl_ib/rdma/btl_ib_bounce.h"
+#include "btl_ib/rdma/btl_ib_lane.h"
+
+#include <errno.h>
+
+static bool is_open;
+
+const mca_btl_ib_core_t *mca_btl_ib_core_get(int version)
+{
+    static const mca_btl_ib_core_t table = BTL_IB_CORE_TABLE;
+    return is_open && BTL_IB_CORE_VERSION == version ? &table : NULL;
+}
+
+void *mca_btl_ib_open(const mca_btl_ib_owner_t *owner, size_t *record_size)
+{
+    static mca_btl_ib_record_t record;
+    if (!mca_btl_ib_start(owner, &record)) {
+        return NULL;
+    }
+    mca_btl_ib_lookup_open(owner);
+    mca_btl_ib_cache_open(mca_btl_ib_cache_mode());
+    mca_btl_ib_buffers_open();
+    mca_btl_ib_delivery_open();
+    mca_btl_ib_set_handler(BTL_IB_TAG_RING, mca_btl_ib_on_ring_message, true);
+    mca_btl_ib_set_handler(BTL_IB_TAG_ATOMIC, mca_btl_ib_on_atomic_message, true);
+    is_open = true;
+    *record_size = mca_btl_ib_record_size(&record);
+    return &record;
+}
+
+uint32_t mca_btl_ib_speed(void)
+{
+    return mca_btl_ib_fabric.addresses[0].wire.speed;
+}
+
+mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_get(opal_process_name_t name)
+{
+    mca_btl_ib_enter();
+    mca_btl_ib_peer_t *peer = mca_btl_ib_peer_get(name);
+    mca_btl_ib_endpoint_t *endpoint = NULL;
+    if (NULL == peer) {
+        mca_btl_ib_fault_of_malloc();
+    } else {
+        mca_btl_ib_look_up(peer);
+        endpoint = peer->pairing.path_count > 0 ? mca_btl_ib_endpoint_of(peer) : NULL;
+    }
+    if (NULL == endpoint) {
+        mca_btl_ib_report_faults(); /* there may never be a progress call */
+    }
+    mca_btl_ib_leave();
+    return endpoint;
+}
+
+static void start_service(void)
+{
+    mca_btl_ib_cause_t cause;
+    const char *event = "cannot answer connection requests";
+    if (0 == mca_btl_ib_connect_start(&cause) && 0 == mca_btl_ib_service_start(&cause)) {
+        mca_btl_ib_progress_state.active = true;
+        return;
+    }
+    if (ENOMEM == cause.error) {
+        mca_btl_ib_fault_of_shortage(
+            NULL, event,
+            &(mca_btl_ib_failure_t){.cause = cause, .shortage = mca_btl_ib_last_shortage()});
+    } else {
+        mca_btl_ib_fault(NULL, NULL, event, cause,
+                         EAGAIN == cause.error || EMFILE == cause.error ? BTL_IB_CURE_ULIMIT
+                                                                        : BTL_IB_CURE_ADAPTER);
+    }
+    mca_btl_ib_report_faults();
+}
+
+void mca_btl_ib_listen(void)
+{
+    if (OPAL_LIKELY(
+            atomic_load_explicit(&mca_btl_ib_progress_state.active, memory_order_relaxed))) {
+        return;
+    }
+    /* An atomic that a peer asks for may have to go through our own adapter. */
+    (void) mca_btl_ib_endpoint_get(OPAL_PROC_MY_NAME);
+    mca_btl_ib_enter();
+    if (!mca_btl_ib_progress_state.active) {
+        start_service();
+    }
+    mca_btl_ib_leave();
+}
+
+void mca_btl_ib_give_up_pinning(const char *event)
+{
+    mca_btl_ib_enter();
+    mca_btl_ib_fault_of_pinning(NULL, event);
+    mca_btl_ib_report_faults();
+    mca_btl_ib_leave();
+}
+
+/* Completions still run, all as failed, so that their owners can free them. */
+static void free_transfers(void)
+{
+    mca_btl_ib_handle_events();
+    (void) mca_btl_ib_release_drained(true);
+    mca_btl_ib_confirm_puts();
+    do {
+        for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+            if (NULL != peer->endpoint) {
+                mca_btl_ib_cancel_all(peer->endpoint);
+            }
+        }
+    } while (mca_btl_ib_run_background_completions() > 0);
+    mca_btl_ib_bounce_close();
+    (void) mca_btl_ib_run_completions();
+    mca_btl_ib_handle_events();
+    for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+        if (NULL != peer->endpoint) {
+            free(peer->endpoint->rdma);
+        }
+    }
+}
+
+void mca_btl_ib_close(void)
+{
+    mca_btl_ib_enter();
+    is_open = false;
+    if (mca_btl_ib_settings.report) {
+        mca_btl_ib_counters_report();
+    }
+    if (mca_btl_ib_progress_state.active) {
+        mca_btl_ib_service_stop();
+        mca_btl_ib_delivery_close();
+        mca_btl_ib_linger();
+        mca_btl_ib_connect_leave();
+        free_transfers();
+    }
+    mca_btl_ib_faults_close();
+    mca_btl_ib_progress_close();
+    mca_btl_ib_recovery_close();
+    mca_btl_ib_endpoints_close();
+    mca_btl_ib_segments_close();
+    mca_btl_ib_buffers_close();
+    mca_btl_ib_connect_close();
+    mca_btl_ib_cache_close();
+    mca_btl_ib_fabric_close(NULL);
+    mca_btl_ib_due = 0;
+    mca_btl_ib_leave();
+}

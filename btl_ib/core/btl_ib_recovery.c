@@ -1,0 +1,203 @@
+#include "btl_ib/core/btl_ib_recovery.h"
+
+#include "btl_ib/base/btl_ib_thread.h"
+#include "btl_ib/connect/btl_ib_fault.h"
+#include "btl_ib/connect/btl_ib_initiate.h"
+#include "btl_ib/connect/btl_ib_listener.h"
+#include "btl_ib/connect/btl_ib_liveness.h"
+#include "btl_ib/connect/btl_ib_paths.h"
+#include "btl_ib/core/btl_ib_lookup.h"
+#include "btl_ib/rdma/btl_ib_lane.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <time.h>
+
+/* A job that is itself finalizing is through well within this. */
+#define FINALIZE_TIME (10 * BTL_IB_SECOND)
+
+/* Several lanes and peers that one fault takes down make one line. */
+enum {
+    SAME_FAULT_SECONDS = 30
+};
+
+static time_t port_told_at[BTL_IB_MAX_PORTS];
+static mca_btl_ib_endpoint_t *departed;
+
+static mca_btl_ib_lane_t *lane_of(const mca_btl_ib_connection_t *connection)
+{
+    return &connection->peer->lanes[connection->lane_index];
+}
+
+void mca_btl_ib_note_loss(const mca_btl_ib_connection_t *connection)
+{
+    mca_btl_ib_loss_t *loss = &lane_of(connection)->loss;
+    if (NULL == loss->port && !connection->peer->gone) {
+        *loss = (mca_btl_ib_loss_t){connection->port, connection->cause};
+    }
+}
+
+static void append_loss(mca_btl_ib_text_t *line, const mca_btl_ib_lane_t *lane)
+{
+    mca_btl_ib_append(line, "host %s rank %u port %s lost its connection to ", mca_btl_ib_host(),
+                      OPAL_PROC_MY_NAME.vpid, lane->loss.port->name);
+    mca_btl_ib_append_peer(line, lane->peer);
+    mca_btl_ib_append(line, " (");
+    mca_btl_ib_append_cause(line, lane->loss.cause);
+    mca_btl_ib_append(line, ")");
+}
+
+void mca_btl_ib_note_recovery(const mca_btl_ib_connection_t *connection)
+{
+    mca_btl_ib_endpoint_t *endpoint = connection->endpoint;
+    mca_btl_ib_lane_t *lane = lane_of(connection);
+    const mca_btl_ib_port_t *port = lane->loss.port;
+    if (NULL == port) {
+        return;
+    }
+    mca_btl_ib_fabric.totals.recoveries += 1;
+    time_t now = time(NULL);
+    if (port != endpoint->recovery.told_port
+        || now - endpoint->recovery.told_at > SAME_FAULT_SECONDS) {
+        endpoint->recovery.told_port = port;
+        endpoint->recovery.told_at = now;
+        /* Of the two ends only the initiator tells, and only of its first peer on that port. */
+        time_t *told_at = &port_told_at[port - mca_btl_ib_fabric.ports];
+        if (connection->initiator && now - *told_at > SAME_FAULT_SECONDS) {
+            *told_at = now;
+            mca_btl_ib_text_t line = {0};
+            append_loss(&line, lane);
+            mca_btl_ib_say("%s and recovered on port %s", line.text, connection->port->name);
+        }
+    }
+    lane->loss.port = NULL;
+}
+
+static bool is_busy(const mca_btl_ib_endpoint_t *endpoint)
+{
+    return mca_btl_ib_has_backlog(endpoint) || mca_btl_ib_rdma_is_busy(endpoint);
+}
+
+/* A process of another job may end at any time after MPI_Comm_disconnect, which nobody tells us of.
+ */
+static bool may_have_parted(const mca_btl_ib_endpoint_t *endpoint)
+{
+    return OPAL_PROC_MY_NAME.jobid != endpoint->peer->name.jobid && !is_busy(endpoint)
+           && 0 == mca_btl_ib_unacknowledged(&endpoint->sequence);
+}
+
+void mca_btl_ib_reconnect_messages(mca_btl_ib_endpoint_t *endpoint, bool worked)
+{
+    /* Even with nothing to send: what the peer sent may have been lost without its knowing. */
+    if (!endpoint->peer->gone
+        && (0 != mca_btl_ib_settings.recovery_timeout || !may_have_parted(endpoint))) {
+        mca_btl_ib_reconnect(&endpoint->peer->lanes[BTL_IB_LANE_MESSAGES], worked);
+    }
+}
+
+void mca_btl_ib_on_timeout(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_peer_t *peer = endpoint->peer;
+    const mca_btl_ib_lane_t *lost = peer->lanes;
+    mca_btl_ib_text_t text = {0};
+    if (NULL != lost->loss.port && may_have_parted(endpoint)) {
+        /* One that is running speaks for itself if it has lost a message. */
+        if (BTL_IB_PEER_RUNNING != mca_btl_ib_last_peer_status(peer)) {
+            append_loss(&text, lost);
+            mca_btl_ib_say("%s, which seems to have ended without MPI_Finalize; nothing was on its "
+                           "way there, so this job goes on",
+                           text.text);
+        }
+        peer->lanes[BTL_IB_LANE_MESSAGES].failing_since = 0;
+        return;
+    }
+    while (NULL == lost->loss.port && lost < &peer->lanes[BTL_IB_LANE_NOTICE]) {
+        ++lost;
+    }
+    if (NULL != lost->loss.port) {
+        mca_btl_ib_append_cause(&text, lost->loss.cause);
+        mca_btl_ib_append(&text, " on %s, then ", lost->loss.port->name);
+    }
+    mca_btl_ib_failure_t failure = peer->timed_out->failure;
+    mca_btl_ib_append(&text, "%s", failure.cause.what);
+    failure.cause.what = text.text;
+    char event[64];
+    (void) snprintf(event, sizeof(event), "found no path within %d s to",
+                    (int) (mca_btl_ib_timeout() / BTL_IB_SECOND));
+    if (ENOMEM == failure.cause.error) {
+        mca_btl_ib_fault_of_shortage(peer, event, &failure);
+    } else {
+        mca_btl_ib_fault(peer, failure.port, event, failure.cause, BTL_IB_CURE_FABRIC);
+    }
+}
+
+void mca_btl_ib_on_departure(mca_btl_ib_endpoint_t *endpoint)
+{
+    if (!endpoint->recovery.listed) {
+        endpoint->recovery.listed = true;
+        endpoint->recovery.gone_since = mca_btl_ib_now();
+        endpoint->recovery.next = departed;
+        departed = endpoint;
+    }
+}
+
+void mca_btl_ib_cancel_all(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_backlog_cancel(endpoint);
+    mca_btl_ib_rdma_cancel(endpoint);
+}
+
+/* Returns whether the endpoint needs looking at again. */
+static bool wind_up(mca_btl_ib_endpoint_t *endpoint)
+{
+    /* Until its last packets have been polled, they may yet acknowledge ours. */
+    if (endpoint->peer->connections > 0) {
+        return true;
+    }
+    mca_btl_ib_release_through(endpoint, endpoint->sequence.next);
+    free(endpoint->sender.slots);
+    endpoint->sender.slots = NULL;
+    if (endpoint->recovery.reported || !is_busy(endpoint)) {
+        mca_btl_ib_cancel_all(endpoint);
+        return false;
+    }
+    if (mca_btl_ib_now() - endpoint->recovery.gone_since > FINALIZE_TIME) {
+        mca_btl_ib_fault(endpoint->peer, NULL, "cannot finish a transfer with",
+                         (mca_btl_ib_cause_t){"it has finalized", 0}, BTL_IB_CURE_PROGRAM);
+    }
+    return true;
+}
+
+void mca_btl_ib_run_departure_timers(void)
+{
+    for (mca_btl_ib_endpoint_t **at = &departed; NULL != *at;) {
+        mca_btl_ib_endpoint_t *endpoint = *at;
+        endpoint->recovery.listed = wind_up(endpoint);
+        if (endpoint->recovery.listed) {
+            at = &endpoint->recovery.next;
+        } else {
+            *at = endpoint->recovery.next;
+        }
+    }
+}
+
+void mca_btl_ib_recovery_close(void)
+{
+    departed = NULL;
+}
+
+void mca_btl_ib_report_faults(void)
+{
+    mca_btl_ib_peer_t *peer;
+    mca_btl_ib_text_t line;
+    while (mca_btl_ib_next_fault(&peer, &line)) {
+        mca_btl_ib_endpoint_t *endpoint = NULL != peer ? mca_btl_ib_endpoint_of(peer) : NULL;
+        mca_btl_ib_leave();
+        mca_btl_ib_owner.on_fault(endpoint, line.text);
+        mca_btl_ib_enter();
+        if (NULL != endpoint) {
+            endpoint->recovery.reported = true;
+            mca_btl_ib_peer_left(peer);
+        }
+    }
+}

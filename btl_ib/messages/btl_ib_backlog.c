@@ -1,0 +1,273 @@
+#include "btl_ib/messages/btl_ib_backlog.h"
+
+#include "btl_ib/base/btl_ib_due.h"
+#include "btl_ib/base/btl_ib_watchdog.h"
+#include "btl_ib/connect/btl_ib_initiate.h"
+#include "btl_ib/messages/btl_ib_ack.h"
+#include "btl_ib/messages/btl_ib_endpoint.h"
+
+/* Past this, copying a message again costs more than a work request of its own. */
+enum {
+    LARGEST_PACKED = 1280
+};
+
+static size_t backlog_bytes;
+
+size_t mca_btl_ib_backlog_bytes(const mca_btl_ib_endpoint_t *endpoint)
+{
+    return NULL != endpoint ? endpoint->backlog.bytes : backlog_bytes;
+}
+
+static size_t size_of(const mca_btl_ib_buffer_t *buffer)
+{
+    return buffer->length - sizeof(mca_btl_ib_header_t);
+}
+
+static void copy_message(char *to, const mca_btl_ib_message_t *message)
+{
+    memcpy(to, message->data, message->size);
+    if (message->tail_size > 0) {
+        memcpy(to + message->size, message->tail, message->tail_size);
+    }
+}
+
+/* The completion runs later in this progress call, by when the packet has been posted. */
+BTL_IB_INLINE void finish_first(mca_btl_ib_endpoint_t *endpoint, bool failed)
+{
+    mca_btl_ib_buffer_t *buffer = mca_btl_ib_buffer_pop(&endpoint->backlog.waiting);
+    mca_btl_ib_completion_t *completion = &buffer->message.completion;
+    backlog_bytes -= buffer->length;
+    endpoint->backlog.bytes -= buffer->length;
+    if (NULL == completion->done) {
+        mca_btl_ib_buffer_release(buffer);
+        return;
+    }
+    completion->failed = failed;
+    completion->target = NULL;
+    mca_btl_ib_queue_completion(completion);
+}
+
+BTL_IB_INLINE void count(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_buffer_t *buffer,
+                         size_t copied)
+{
+    mca_btl_ib_traffic_t *traffic = endpoint->sender.traffic;
+    ++traffic->send_messages;
+    traffic->send_bytes += size_of(buffer);
+    traffic->copied_bytes += copied;
+}
+
+/* How many waiting messages fit into one packet, and that packet's length. */
+static unsigned measure_run(const mca_btl_ib_endpoint_t *endpoint, size_t *length)
+{
+    size_t most = sizeof(mca_btl_ib_header_t) + mca_btl_ib_max_message(endpoint);
+    unsigned messages = 0;
+    *length = sizeof(mca_btl_ib_header_t);
+    for (const mca_btl_ib_buffer_t *buffer = endpoint->backlog.waiting.head;
+         NULL != buffer && buffer->length <= LARGEST_PACKED; buffer = buffer->next, ++messages) {
+        size_t part = mca_btl_ib_part_size(size_of(buffer));
+        if (*length + part > most) {
+            break;
+        }
+        *length += part;
+    }
+    return messages;
+}
+
+static void pack(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t *packet, unsigned messages)
+{
+    *mca_btl_ib_header_of(packet) = (mca_btl_ib_header_t){.flags = BTL_IB_PACKED};
+    for (char *at = packet->message.data; messages > 0; --messages) {
+        const mca_btl_ib_buffer_t *buffer = endpoint->backlog.waiting.head;
+        copy_message(mca_btl_ib_part_add(&at, mca_btl_ib_header_of(buffer)->tag, size_of(buffer)),
+                     &buffer->message);
+        count(endpoint, buffer, buffer->message.size);
+        finish_first(endpoint, false);
+    }
+}
+
+/* Makes a packet of the first waiting messages. NULL if there is no pinned buffer for it. */
+static mca_btl_ib_buffer_t *next_packet(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_buffer_t *first = endpoint->backlog.waiting.head;
+    size_t length = 0;
+    unsigned messages = NULL != first->next ? measure_run(endpoint, &length) : 1;
+    mca_btl_ib_buffer_t *packet;
+    if (messages > 1 && NULL != (packet = mca_btl_ib_take_pinned(endpoint, length))) {
+        packet->length = length;
+        pack(endpoint, packet, messages);
+        return packet;
+    }
+    if (!first->needs_copy) {
+        packet = first;
+        ++first->holders;
+    } else if (NULL != (packet = mca_btl_ib_take_pinned(endpoint, first->length))) {
+        packet->length = first->length;
+        *mca_btl_ib_header_of(packet) = *mca_btl_ib_header_of(first);
+        copy_message(packet->message.data, &first->message);
+    } else {
+        return NULL;
+    }
+    count(endpoint, first, first->needs_copy ? first->message.size : 0);
+    finish_first(endpoint, false);
+    return packet;
+}
+
+/* One doorbell for all. */
+static void post_waiting(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_work_t chain[BTL_IB_SEND_WINDOW];
+    int length = 0;
+    for (; NULL != endpoint->backlog.waiting.head && mca_btl_ib_has_room(endpoint); ++length) {
+        mca_btl_ib_buffer_t *packet = next_packet(endpoint);
+        if (NULL == packet) {
+            break;
+        }
+        mca_btl_ib_prepare_packet(endpoint, packet, &chain[length]);
+        if (length > 0) {
+            chain[length - 1].wr.next = &chain[length].wr;
+        }
+    }
+    endpoint->sender.urgent &= NULL != endpoint->backlog.waiting.head;
+    if (length > 0) {
+        endpoint->timers.starved_since = 0;
+        mca_btl_ib_post(endpoint, chain);
+    }
+}
+
+static void come_back_later(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_block(endpoint);
+    mca_btl_ib_start_timers(endpoint);
+    mca_btl_ib_watchdog_start();
+}
+
+void mca_btl_ib_flush(mca_btl_ib_endpoint_t *endpoint)
+{
+    endpoint->backlog.corked = false;
+    if (NULL == endpoint->sender.qp) {
+        return;
+    }
+    if (endpoint->replay.active) {
+        mca_btl_ib_replay_post(endpoint);
+    } else {
+        post_waiting(endpoint);
+    }
+    if (mca_btl_ib_ack_is_due(endpoint)) {
+        mca_btl_ib_send_ack(endpoint);
+    }
+    endpoint->sender.clear = NULL != endpoint->sender.qp && !endpoint->replay.active
+                             && NULL == endpoint->backlog.waiting.head;
+    if (!endpoint->sender.clear) {
+        come_back_later(endpoint);
+    }
+}
+
+void mca_btl_ib_cork(mca_btl_ib_endpoint_t *endpoint)
+{
+    endpoint->backlog.corked = true;
+    mca_btl_ib_block(endpoint);
+    mca_btl_ib_start_timers(endpoint);
+}
+
+void mca_btl_ib_on_sent(mca_btl_ib_connection_t *connection, uint64_t wr_id)
+{
+    mca_btl_ib_endpoint_t *endpoint = connection->endpoint;
+    if (connection != endpoint->sender.connection) {
+        return;
+    }
+    uint32_t through = wr_id >> 32;
+    endpoint->sender.queue_room += (uint32_t) wr_id >> BTL_IB_WORK_KIND_BITS;
+    if (mca_btl_ib_is_after(through, endpoint->sequence.delivered)) {
+        endpoint->sequence.delivered = through;
+    }
+    if (OPAL_UNLIKELY(endpoint->replay.active) && 0 == mca_btl_ib_in_flight(&endpoint->sequence)) {
+        mca_btl_ib_replay_end(endpoint);
+    }
+    if (!endpoint->sender.clear || mca_btl_ib_ack_is_due(endpoint)) {
+        mca_btl_ib_flush(endpoint);
+    }
+}
+
+mca_btl_ib_message_t *mca_btl_ib_message_alloc(mca_btl_ib_endpoint_t *endpoint, size_t size)
+{
+    size_t length = sizeof(mca_btl_ib_header_t) + size;
+    bool small = length <= BTL_IB_SMALL_BUFFER;
+    if (!small && size > mca_btl_ib_max_message(endpoint)) {
+        return NULL;
+    }
+    /* A small message that has to wait will be copied into a packed packet anyway. None takes a
+     * pool's last buffer, which the messages ahead of it may need. */
+    mca_btl_ib_pool_t *pool = mca_btl_ib_pinned_pool_for(length);
+    bool pinned
+        = (endpoint->sender.clear || !small) && pool->in_use < pool->budget
+          && ((NULL != pool->free && NULL != pool->free->next) || mca_btl_ib_pool_grow(pool));
+    mca_btl_ib_buffer_t *buffer
+        = pinned ? mca_btl_ib_buffer_take(pool) : mca_btl_ib_buffer_take_unpinned(length);
+    if (OPAL_LIKELY(NULL != buffer)) {
+        buffer->message.completion.done = NULL;
+        buffer->message.completion.background = false;
+        buffer->message.size = size;
+        buffer->message.tail_size = 0;
+    }
+    return (mca_btl_ib_message_t *) buffer;
+}
+
+static void enqueue(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t *buffer, bool urgent)
+{
+    mca_btl_ib_backlog_t *backlog = &endpoint->backlog;
+    bool first = NULL == backlog->waiting.head;
+    mca_btl_ib_buffer_push(&backlog->waiting, buffer);
+    backlog_bytes += buffer->length;
+    backlog->bytes += buffer->length;
+    endpoint->sender.urgent |= urgent;
+    if (endpoint->sender.clear || (urgent && !backlog->corked)) {
+        mca_btl_ib_flush(endpoint);
+    }
+    if (first && NULL == endpoint->sender.connection) {
+        mca_btl_ib_connect(&endpoint->peer->lanes[BTL_IB_LANE_MESSAGES], false);
+    }
+}
+
+bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *message, uint8_t tag,
+                     unsigned flags)
+{
+    mca_btl_ib_buffer_t *buffer = (mca_btl_ib_buffer_t *) message;
+    buffer->length = sizeof(mca_btl_ib_header_t) + message->size + message->tail_size;
+    buffer->needs_copy
+        = NULL == buffer->region || message->tail_size > 0 || (flags & BTL_IB_REUSABLE);
+    mca_btl_ib_header_of(buffer)->tag = tag;
+    mca_btl_ib_header_of(buffer)->flags = 0;
+    if (!endpoint->sender.clear || buffer->needs_copy || !mca_btl_ib_has_room(endpoint)) {
+        enqueue(endpoint, buffer, flags & BTL_IB_URGENT);
+        return false;
+    }
+    buffer->holders += NULL != message->completion.done;
+    mca_btl_ib_post_alone(endpoint, buffer);
+    return true;
+}
+
+void mca_btl_ib_send_control(mca_btl_ib_endpoint_t *endpoint, uint8_t tag,
+                             const mca_btl_ib_control_t *control)
+{
+    mca_btl_ib_message_t *message = mca_btl_ib_message_alloc(endpoint, sizeof(*control));
+    if (NULL != message) {
+        memcpy(message->data, control, sizeof(*control));
+        (void) mca_btl_ib_send(endpoint, message, tag, 0);
+    }
+}
+
+bool mca_btl_ib_has_backlog(const mca_btl_ib_endpoint_t *endpoint)
+{
+    const mca_btl_ib_buffer_t *buffer = endpoint->backlog.waiting.head;
+    while (NULL != buffer && BTL_IB_TAG_RING == mca_btl_ib_header_of(buffer)->tag) {
+        buffer = buffer->next;
+    }
+    return NULL != buffer;
+}
+
+void mca_btl_ib_backlog_cancel(mca_btl_ib_endpoint_t *endpoint)
+{
+    while (NULL != endpoint->backlog.waiting.head) {
+        finish_first(endpoint, true);
+    }
+}

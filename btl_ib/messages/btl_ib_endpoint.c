@@ -1,0 +1,53 @@
+#include "btl_ib/messages/btl_ib_endpoint.h"
+
+#include "btl_ib/connect/btl_ib_fault.h"
+
+#include <sys/param.h>
+
+mca_btl_ib_endpoint_t *mca_btl_ib_timed_endpoints;
+
+mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_of(mca_btl_ib_peer_t *peer)
+{
+    if (NULL != peer->endpoint) {
+        return peer->endpoint;
+    }
+    mca_btl_ib_endpoint_t *endpoint = calloc(1, sizeof(*endpoint));
+    if (NULL == endpoint) {
+        mca_btl_ib_fault_of_malloc();
+        return NULL;
+    }
+    endpoint->peer = peer;
+    /* Another job may outlive us, and must then be able to tell that nothing was lost. */
+    endpoint->sequence.ack_every
+        = OPAL_PROC_MY_NAME.jobid == peer->name.jobid ? BTL_IB_SEND_WINDOW / 2 : 1;
+    endpoint->sender.retained.tail = &endpoint->sender.retained.head;
+    endpoint->backlog.waiting.tail = &endpoint->backlog.waiting.head;
+    return peer->endpoint = endpoint;
+}
+
+void mca_btl_ib_endpoints_close(void)
+{
+    for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+        if (NULL != peer->endpoint) {
+            free(peer->endpoint->sender.slots);
+            free(peer->endpoint);
+        }
+    }
+    mca_btl_ib_timed_endpoints = NULL;
+}
+
+opal_process_name_t mca_btl_ib_endpoint_name(const mca_btl_ib_endpoint_t *endpoint)
+{
+    return endpoint->peer->name;
+}
+
+size_t mca_btl_ib_max_message(const mca_btl_ib_endpoint_t *endpoint)
+{
+    return MIN(endpoint->peer->buffer_size, mca_btl_ib_settings.buffer_size)
+           - sizeof(mca_btl_ib_header_t);
+}
+
+void mca_btl_ib_reject(mca_btl_ib_endpoint_t *endpoint, const char *what)
+{
+    mca_btl_ib_fault_of_packet(endpoint->peer, what);
+}

@@ -1,0 +1,73 @@
+#include "btl_ib/messages/btl_ib_replay.h"
+
+#include "btl_ib/messages/btl_ib_endpoint.h"
+
+#include <errno.h>
+
+/* A new connection has no ring yet and may have no inline data, so the packets in inline slots move
+ * into buffers. Returns false if those cannot be pinned. */
+static bool retain_inline_packets(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_sender_t *sender = &endpoint->sender;
+    mca_btl_ib_buffer_t **at = &sender->retained.head;
+    for (uint32_t seq = endpoint->sequence.acked; seq != endpoint->sequence.next;
+         ++seq, at = &(*at)->next) {
+        if (NULL != *at && seq == (*at)->seq) {
+            continue;
+        }
+        size_t length = sender->slots->lengths[seq % BTL_IB_SEND_WINDOW];
+        mca_btl_ib_buffer_t *buffer = mca_btl_ib_buffer_take(mca_btl_ib_pinned_pool_for(length));
+        if (NULL == buffer) {
+            return false;
+        }
+        memcpy(mca_btl_ib_header_of(buffer), sender->slots->packets[seq % BTL_IB_SEND_WINDOW],
+               length);
+        buffer->length = length;
+        buffer->seq = seq;
+        buffer->next = *at;
+        *at = buffer;
+        if (NULL == buffer->next) {
+            sender->retained.tail = &buffer->next;
+        }
+    }
+    return true;
+}
+
+void mca_btl_ib_replay_start(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_sequence_t *sequence = &endpoint->sequence;
+    sequence->delivered = sequence->acked;
+    endpoint->replay = (mca_btl_ib_replay_t){
+        .acked = sequence->acked, .first = sequence->acked, .end = sequence->next};
+    if (!retain_inline_packets(endpoint)) {
+        mca_btl_ib_sender_fail(endpoint, (mca_btl_ib_cause_t){"ibv_reg_mr", ENOMEM}, false);
+        return;
+    }
+    endpoint->replay.next = endpoint->sender.retained.head;
+    endpoint->replay.active = NULL != endpoint->replay.next;
+}
+
+void mca_btl_ib_replay_post(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_replay_t *replay = &endpoint->replay;
+    while (NULL != endpoint->sender.qp && NULL != replay->next && endpoint->sender.queue_room > 0
+           && mca_btl_ib_credits_allow_message(&endpoint->credits)) {
+        mca_btl_ib_buffer_t *buffer = replay->next;
+        replay->next = buffer->next;
+        mca_btl_ib_post_again(endpoint, buffer);
+    }
+}
+
+void mca_btl_ib_replay_end(mca_btl_ib_endpoint_t *endpoint)
+{
+    if (endpoint->replay.active) {
+        endpoint->replay.active = false;
+        mca_btl_ib_release_through(endpoint, endpoint->replay.acked);
+    }
+}
+
+bool mca_btl_ib_replay_has_worked(const mca_btl_ib_endpoint_t *endpoint)
+{
+    return endpoint->replay.first == endpoint->replay.end
+           || endpoint->replay.first != mca_btl_ib_arrived(endpoint);
+}

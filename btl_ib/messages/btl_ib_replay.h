@@ -1,0 +1,27 @@
+/* Replay: on a new connection, each end first sends again what is unacknowledged. The receiver
+ * drops what it already has, so every packet is delivered exactly once. */
+#ifndef MCA_BTL_IB_REPLAY_H
+#define MCA_BTL_IB_REPLAY_H
+
+#include "btl_ib/connect/btl_ib_connection.h"
+#include "btl_ib/messages/btl_ib_buffer.h"
+
+typedef struct {
+    bool active;
+    mca_btl_ib_buffer_t *next; /* to be posted */
+    /* The adapter may still read a packet that the peer acknowledges meanwhile, because the peer
+     * had it from the old connection. So such an ACK takes effect only when the replay has ended.
+     */
+    uint32_t acked;
+    uint32_t first, end; /* the numbers that the connection's replay covers */
+} mca_btl_ib_replay_t;
+
+/* On a connection that has just been attached. The next flush posts the packets. */
+void mca_btl_ib_replay_start(mca_btl_ib_endpoint_t *endpoint);
+void mca_btl_ib_replay_post(mca_btl_ib_endpoint_t *endpoint);
+/* When every packet has been delivered again, or the connection is lost. */
+void mca_btl_ib_replay_end(mca_btl_ib_endpoint_t *endpoint);
+/* Whether the connection had nothing to replay, or got some of it through. */
+bool mca_btl_ib_replay_has_worked(const mca_btl_ib_endpoint_t *endpoint);
+
+#endif
