@@ -104,6 +104,16 @@ typedef struct {
 
 /* Peers */
 
+/* `on_loss` runs on an MPI thread for each peer that is lost while the job goes on, as under ULFM.
+ */
+typedef struct mca_btl_ib_watcher {
+    void (*on_loss)(struct mca_btl_ib_watcher *watcher, mca_btl_ib_endpoint_t *peer);
+    struct mca_btl_ib_watcher *next;
+} mca_btl_ib_watcher_t;
+
+/* The caller sets `on_loss`, and keeps the struct until the core is closed. */
+void mca_btl_ib_watch_peers(mca_btl_ib_watcher_t *watcher);
+
 /* Without the lock, on an MPI thread. Returns the same endpoint for the same process every time,
  * or NULL if no path leads there. The first use of an endpoint connects it. */
 mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_get(opal_process_name_t name);
@@ -120,7 +130,8 @@ int mca_btl_ib_progress(void);
 
 /* Sends the messages with this tag to `handler`. With `background`, the service thread calls it
  * while the program computes, so it must keep the lock and stay away from Open MPI. Otherwise
- * messages wait for an MPI thread. */
+ * messages wait for an MPI thread. Arrival alone wakes nobody: the sender must call
+ * mca_btl_ib_solicit. */
 void mca_btl_ib_set_handler(uint8_t tag, mca_btl_ib_handler_t *handler, bool background);
 /* For a message that makes no sense. The peer is then reported as lost. */
 void mca_btl_ib_reject(mca_btl_ib_endpoint_t *endpoint, const char *what);
@@ -128,6 +139,7 @@ void mca_btl_ib_reject(mca_btl_ib_endpoint_t *endpoint, const char *what);
 /* Sending at once: mca_btl_ib_reserve (below), write the message, mca_btl_ib_commit. The lock must
  * be kept in between, and both must be given the same size. */
 
+/* The part of mca_btl_ib_reserve that is not inline. */
 void *mca_btl_ib_reserve_buffer(mca_btl_ib_endpoint_t *endpoint, size_t size);
 void mca_btl_ib_commit(mca_btl_ib_endpoint_t *endpoint, uint8_t tag, size_t size);
 
@@ -144,7 +156,8 @@ bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *mess
 bool mca_btl_ib_would_wait(const mca_btl_ib_endpoint_t *endpoint);
 /* The bytes that wait in the backlog of one peer, or with NULL of all. */
 size_t mca_btl_ib_backlog_bytes(const mca_btl_ib_endpoint_t *endpoint);
-/* Wakes the peer's service thread unless it soon acknowledges all that has been sent to it. */
+/* Wakes the peer's service thread unless it acknowledges all that has been sent to it in 0.25 ms.
+ * If this rank stops polling meanwhile, that can take up to 10 ms. */
 void mca_btl_ib_solicit(mca_btl_ib_endpoint_t *endpoint);
 /* Runs a completion in the next progress call. */
 void mca_btl_ib_complete(mca_btl_ib_completion_t *completion);
@@ -177,7 +190,7 @@ void mca_btl_ib_lock_wait(atomic_int *lock);
     CALL(progress) CALL(set_handler) CALL(reject) CALL(reserve_buffer) CALL(commit)                \
     CALL(message_alloc) CALL(message_free) CALL(send) CALL(would_wait) CALL(backlog_bytes)         \
     CALL(solicit) CALL(complete) CALL(deregister) CALL(hold_window_at) CALL(put) CALL(get)         \
-    CALL(fetch_add) CALL(compare_swap)
+    CALL(fetch_add) CALL(compare_swap) CALL(watch_peers)
 /* clang-format on */
 #define BTL_IB_CORE_MEMBER(name) __typeof__(mca_btl_ib_##name) *(name);
 

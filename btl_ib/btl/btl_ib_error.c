@@ -21,7 +21,8 @@ void mca_btl_ib_on_fault(mca_btl_ib_endpoint_t *peer, const char *line)
     _exit(EXIT_FAILURE); /* the callback returns once MPI_Finalize has begun */
 }
 
-int mca_btl_ib_register_error(mca_btl_base_module_t *module, mca_btl_base_module_error_cb_fn_t callback)
+int mca_btl_ib_register_error(mca_btl_base_module_t *module,
+                              mca_btl_base_module_error_cb_fn_t callback)
 {
     (void) module;
     error_callback = callback;

@@ -126,13 +126,12 @@ static const char *parse_value(const param_t *param, const char *text, int *valu
 {
     static const char *const switches[]
         = {"0", "1", "false", "true", "no", "yes", "off", "on", "disabled", "enabled", NULL};
-    static const char *const methods[] = {"ud", "rdmacm", NULL};
     if (SWITCH == param->form) {
         *value = mca_btl_ib_parse_word(text, switches) % 2;
         return *value >= 0 ? NULL : "0 or 1";
     }
     if (METHOD == param->form) {
-        *value = mca_btl_ib_parse_word(text, methods);
+        *value = mca_btl_ib_parse_word(text, mca_btl_ib_method_names);
         return *value >= 0 ? NULL : "ud or rdmacm";
     }
     bool valid

@@ -2,7 +2,7 @@
 
 #include "btl_ib/btl/btl_ib_descriptor.h"
 
-/* ob1's header and the shortest payloads need no call. */
+/* Copies 8 to 16 bytes, as of ob1's header, by two overlapping moves instead of a call. */
 BTL_IB_INLINE void copy(char *to, const char *from, size_t size)
 {
     if (OPAL_LIKELY(size - 8 <= 8)) {

@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <sys/param.h>
 
-/* By then an initiator that runs has given its end up. */
+/* After this time, a running initiator has abandoned the attempt. */
 #define READY_TO_USE_TIME (5 * BTL_IB_SECOND)
 
 /* The initiator hears nothing and will blame the fabric, so the true cause has to be told here. */
@@ -78,7 +78,8 @@ static int accept_request(mca_btl_ib_request_t *request, mca_btl_ib_lane_t *lane
     int last_path = lane->last_path - 1;
     mca_btl_ib_connection_establish(connection);
     if (BTL_IB_LANE_MESSAGES == lane->index && last_path != lane->last_path - 1) {
-        /* The peer had its reasons, and finding them out here would take a full timeout. */
+        /* The peer reconnected on another path, so leave the old one now rather than time out on it
+         * too. */
         mca_btl_ib_abandon_path(lane->peer, last_path,
                                 (mca_btl_ib_cause_t){"the peer left this path", 0});
     }

@@ -12,7 +12,7 @@
 #include <sys/random.h>
 #include <time.h>
 
-#define GOODBYE_TIME (2 * BTL_IB_SECOND)
+#define LEAVE_TIME (2 * BTL_IB_SECOND)
 
 static mca_btl_ib_listeners_t *const listeners = &mca_btl_ib_listeners;
 static int liveness_fd = -1;
@@ -128,7 +128,7 @@ static bool has_parked(void)
 /* Requests are still answered meanwhile, or ranks could wait for each other in a circle. */
 static void wait_briefly_while(bool (*condition)(void))
 {
-    mca_btl_ib_time_t deadline = mca_btl_ib_now() + GOODBYE_TIME;
+    mca_btl_ib_time_t deadline = mca_btl_ib_now() + LEAVE_TIME;
     while (condition() && mca_btl_ib_now() < deadline) {
         nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
         mca_btl_ib_connect_poll();

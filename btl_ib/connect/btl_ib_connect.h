@@ -17,7 +17,8 @@ const mca_btl_ib_port_t *mca_btl_ib_connect_open(mca_btl_ib_record_t *record,
                                                  mca_btl_ib_cause_t *cause);
 /* Gets ready to answer requests, which with UD costs pinned memory. */
 int mca_btl_ib_connect_start(mca_btl_ib_cause_t *cause);
-/* Says goodbye, waiting a bounded time, and drops every connection. Their events remain. */
+/* Tells peers that this process is leaving, for a bounded time, and drops every connection. Their
+ * events remain. */
 void mca_btl_ib_connect_leave(void);
 /* Once every connection has been released. Also destroys the queues that they shared. */
 void mca_btl_ib_connect_close(void);

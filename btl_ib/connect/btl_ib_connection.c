@@ -10,7 +10,7 @@
 
 enum {
     SCRATCH_SIZE = 4096,
-    /* Connections that fail slowly, with no work done, use up the timeout in so many turns. */
+    /* Connections that fail slowly, with no work done, use up the timeout in so many attempts. */
     SLOW_FAILURES = 4,
 };
 

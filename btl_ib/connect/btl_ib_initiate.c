@@ -23,7 +23,7 @@ static void forget_failure(mca_btl_ib_lane_t *lane, const mca_btl_ib_port_t *por
 {
     lane->failure = (mca_btl_ib_failure_t){.cause.what = "each new connection fails in turn",
                                            .port = port,
-                                           .worth = BTL_IB_SAYS_LITTLE};
+                                           .detail = BTL_IB_SOME_DETAIL};
 }
 
 static void try_again_later(mca_btl_ib_lane_t *lane, mca_btl_ib_failure_t failure)
@@ -32,7 +32,7 @@ static void try_again_later(mca_btl_ib_lane_t *lane, mca_btl_ib_failure_t failur
     mca_btl_ib_append_cause(&why, failure.cause);
     mca_btl_ib_explain("an attempt to reach rank %u on %s ended: %s", lane->peer->name.vpid,
                        failure.port->name, why.text);
-    if (failure.worth <= lane->failure.worth) {
+    if (failure.detail <= lane->failure.detail) {
         lane->failure = failure;
     }
     lane->tries += lane->tries < UINT8_MAX;
@@ -89,7 +89,7 @@ static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
     const mca_btl_ib_local_address_t *local = &mca_btl_ib_fabric.addresses[path.local];
     const mca_btl_ib_address_t *remote = &peer->addresses[path.remote];
     const mca_btl_ib_port_t *port = mca_btl_ib_port_of(local);
-    if (BTL_IB_SAYS_WHY != lane->failure.worth) {
+    if (BTL_IB_FULL_DETAIL != lane->failure.detail) {
         lane->failure.port = port;
     }
     lane->tried_at = now;
@@ -123,8 +123,9 @@ static void end_silent_attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
     bool cut_short
         = now < lane->next_try && lane->tried_at > lane->failing_since + mca_btl_ib_timeout() / 2;
     mca_btl_ib_failure_t silence
-        = {.cause.what = "no answer", .worth = cut_short ? BTL_IB_SAYS_NOTHING : BTL_IB_SAYS_WHY};
-    /* A host that is making thousands of connections is slow to answer, and a move is for good. */
+        = {.cause.what = "no answer", .detail = cut_short ? BTL_IB_NO_DETAIL : BTL_IB_FULL_DETAIL};
+    /* Try the fastest path twice: a busy host replies slowly, and traffic never moves back from a
+     * slower path. */
     bool deserves_second_try
         = 0 == lane->tries && mca_btl_ib_is_fastest_path(lane->peer, lane->connection->path);
     fail_attempt(lane->connection, silence, !deserves_second_try);
@@ -212,7 +213,7 @@ void mca_btl_ib_connect(mca_btl_ib_lane_t *lane, bool anew)
     if (anew) {
         lane->failing_since = now;
     }
-    if (anew || BTL_IB_SAYS_WHY != lane->failure.worth) {
+    if (anew || BTL_IB_FULL_DETAIL != lane->failure.detail) {
         forget_failure(lane, lane->failure.port);
     }
     if (NULL != lane->connection) {
@@ -296,7 +297,7 @@ static void on_rejection(mca_btl_ib_connection_t *connection, const mca_btl_ib_h
     } else if (BTL_IB_REJECTED_BUSY == reply->reason) {
         fail_attempt(connection,
                      (mca_btl_ib_failure_t){.cause.what = "the peer is connecting to this rank",
-                                            .worth = BTL_IB_SAYS_LITTLE},
+                                            .detail = BTL_IB_SOME_DETAIL},
                      false);
     } else {
         fail_attempt(

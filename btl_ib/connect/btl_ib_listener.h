@@ -54,7 +54,7 @@ typedef struct {
     mca_btl_ib_listener_t at[BTL_IB_MAX_ADDRESSES];
     int count;
     uint64_t token; /* a request must show it */
-    bool leaving;   /* every request is now answered with a goodbye */
+    bool leaving;   /* every request is now rejected with BTL_IB_REJECTED_GONE */
 } mca_btl_ib_listeners_t;
 
 extern mca_btl_ib_listeners_t mca_btl_ib_listeners;

@@ -7,7 +7,7 @@
 mca_btl_ib_path_t mca_btl_ib_choose_path(mca_btl_ib_lane_t *lane);
 /* Whether no other path to the peer is as fast. */
 bool mca_btl_ib_is_fastest_path(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path);
-/* Moves the peer's lanes off a path, if there is another. Takes -1. */
+/* Moves the peer's lanes off a path, if there is another. Does nothing if `path` is -1. */
 void mca_btl_ib_abandon_path(mca_btl_ib_peer_t *peer, int path, mca_btl_ib_cause_t cause);
 /* Drops a connection unless that has happened. With `blame_path`, its siblings move too. */
 void mca_btl_ib_connection_fail(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause,

@@ -74,9 +74,6 @@ static void pair_with(mca_btl_ib_peer_t *peer, const mca_btl_ib_record_t *record
     }
     mca_btl_ib_pair(ours, mca_btl_ib_fabric.address_count, record->addresses, record->address_count,
                     mca_btl_ib_leads(peer), &peer->pairing);
-    for (int i = 0; i < record->address_count; ++i) {
-        peer->has_atomics |= !!(record->addresses[i].flags & BTL_IB_ADDRESS_ATOMICS);
-    }
     for (int i = 0; i < peer->pairing.path_count; ++i) {
         mca_btl_ib_path_t path = peer->pairing.paths[i];
         if (record->addresses[path.remote].flags & BTL_IB_ADDRESS_ANCHOR) {

@@ -20,10 +20,10 @@ typedef struct {
     mca_btl_ib_shortage_t shortage; /* if the cause is ENOMEM */
     bool at_peer;
     enum {
-        BTL_IB_SAYS_WHY,
-        BTL_IB_SAYS_LITTLE,
-        BTL_IB_SAYS_NOTHING,
-    } worth;
+        BTL_IB_FULL_DETAIL,
+        BTL_IB_SOME_DETAIL,
+        BTL_IB_NO_DETAIL,
+    } detail;
 } mca_btl_ib_failure_t;
 
 /* Why a lane's last connection ended. */
@@ -44,7 +44,7 @@ typedef struct mca_btl_ib_lane {
     bool wanted, listed;
     uint8_t tries;
     mca_btl_ib_time_t failing_since, tried_at, next_try, next_repeat;
-    mca_btl_ib_failure_t failure; /* the latest of those that say most, to name if we give up */
+    mca_btl_ib_failure_t failure; /* the most informative so far, for the message on timeout */
     struct mca_btl_ib_lane *next_wanted;
 } mca_btl_ib_lane_t;
 
@@ -59,8 +59,7 @@ struct mca_btl_ib_peer {
     mca_btl_ib_pairing_t pairing;
     uint64_t token;
     bool several_adapters;
-    bool has_atomics;      /* its host does them in hardware */
-    uint16_t atomic_paths; /* a bit per path over which we can ask that hardware directly */
+    uint16_t atomic_paths; /* a bit per path over which we can ask its adapter for atomics */
     uint16_t anchor_paths; /* the same for all that lead to its anchor */
     mca_btl_ib_tcp_address_t tcp;
     char host[BTL_IB_NAME_SIZE];
@@ -70,7 +69,7 @@ struct mca_btl_ib_peer {
     unsigned connections;                         /* draining ones included */
     uint16_t suspect_paths;
     bool was_connected;
-    bool gone; /* it has said goodbye, or has been reported as lost */
+    bool gone; /* it has finalized, or has been reported as lost */
     bool has_fault;
     struct mca_btl_ib_liveness *liveness; /* made when first needed */
 

@@ -1,5 +1,5 @@
-/* Soft-iWARP answers a connect before it starts to read the socket, and overlooks what arrives in
- * between until more does. So on iWARP the initiator reads a byte from its peer, again and again
+/* Soft-iWARP accepts a connection before it starts to read the socket, and overlooks what arrives
+ * in between until more does. So on iWARP the initiator reads a byte from its peer, again and again
  * until that is answered, before it uses the connection. */
 #ifndef MCA_BTL_IB_PROBE_H
 #define MCA_BTL_IB_PROBE_H

@@ -87,7 +87,10 @@ void mca_btl_ib_counters_report(void)
         const mca_btl_ib_port_t *port = &mca_btl_ib_fabric.ports[i];
         mca_btl_ib_text_t values = {0};
         bool carried = false;
-        for (const counter_t *counter = counters; BY_PORT == counter->kind; ++counter) {
+        for (const counter_t *counter = counters; counter < counters + COUNTER_COUNT; ++counter) {
+            if (BY_PORT != counter->kind) {
+                continue;
+            }
             carried |= port_value(counter, port) > 0;
             mca_btl_ib_append(&values, " %s=%llu", counter->name, port_value(counter, port));
         }

@@ -24,7 +24,7 @@ enum {
 
 mca_btl_ib_progress_t mca_btl_ib_progress_state;
 
-/* Shared, so that whoever gets the lock during a handler carries on where we are. */
+/* Static, so that a thread which takes the lock during a handler continues this batch in order. */
 static struct {
     int next, count;
     mca_btl_ib_device_t *device;
@@ -259,7 +259,7 @@ __attribute__((noinline)) static int progress(void)
     }
     int events = poll_rings();
     unsigned polls = ++mca_btl_ib_progress_state.polls;
-    /* Whoever waited for that message should not wait for the queues too, nor may they starve. */
+    /* After a packet from a ring, return without polling the CQs, except in every eighth call. */
     if (0 == events || 0 == polls % POLLS_PER_QUEUE) {
         events += poll_queues();
         if (OPAL_UNLIKELY(0 == polls % POLLS_PER_TIMERS)) {

@@ -23,6 +23,7 @@ enum {
 
 static time_t port_told_at[BTL_IB_MAX_PORTS];
 static mca_btl_ib_endpoint_t *departed;
+static mca_btl_ib_watcher_t *watchers;
 
 static mca_btl_ib_lane_t *lane_of(const mca_btl_ib_connection_t *connection)
 {
@@ -101,7 +102,7 @@ void mca_btl_ib_on_timeout(mca_btl_ib_endpoint_t *endpoint)
     const mca_btl_ib_lane_t *lost = peer->lanes;
     mca_btl_ib_text_t text = {0};
     if (NULL != lost->loss.port && may_have_parted(endpoint)) {
-        /* One that is running speaks for itself if it has lost a message. */
+        /* Say nothing about a running peer: it reports its own lost messages. */
         if (BTL_IB_PEER_RUNNING != mca_btl_ib_last_peer_status(peer)) {
             append_loss(&text, lost);
             mca_btl_ib_say("%s, which seems to have ended without MPI_Finalize; nothing was on its "
@@ -154,9 +155,7 @@ static bool wind_up(mca_btl_ib_endpoint_t *endpoint)
     if (endpoint->peer->connections > 0) {
         return true;
     }
-    mca_btl_ib_release_through(endpoint, endpoint->sequence.next);
-    free(endpoint->sender.slots);
-    endpoint->sender.slots = NULL;
+    mca_btl_ib_sender_forget(endpoint);
     if (endpoint->recovery.reported || !is_busy(endpoint)) {
         mca_btl_ib_cancel_all(endpoint);
         return false;
@@ -184,6 +183,13 @@ void mca_btl_ib_run_departure_timers(void)
 void mca_btl_ib_recovery_close(void)
 {
     departed = NULL;
+    watchers = NULL;
+}
+
+void mca_btl_ib_watch_peers(mca_btl_ib_watcher_t *watcher)
+{
+    watcher->next = watchers;
+    watchers = watcher;
 }
 
 void mca_btl_ib_report_faults(void)
@@ -198,6 +204,9 @@ void mca_btl_ib_report_faults(void)
         if (NULL != endpoint) {
             endpoint->recovery.reported = true;
             mca_btl_ib_peer_left(peer);
+            for (mca_btl_ib_watcher_t *next = watchers; NULL != next; next = next->next) {
+                next->on_loss(next, endpoint);
+            }
         }
     }
 }

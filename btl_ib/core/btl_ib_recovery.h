@@ -12,7 +12,7 @@ void mca_btl_ib_reconnect_messages(mca_btl_ib_endpoint_t *endpoint, bool worked)
 /* No path has worked for the lane that the peer's `timed_out` names. */
 void mca_btl_ib_on_timeout(mca_btl_ib_endpoint_t *endpoint);
 
-/* The peer has said goodbye or is lost, or something new has been sent to such a peer. */
+/* The peer has finalized or is lost, or something new has been sent to such a peer. */
 void mca_btl_ib_on_departure(mca_btl_ib_endpoint_t *endpoint);
 /* Frees what was kept for those peers, and fails what waits for the lost ones. */
 void mca_btl_ib_run_departure_timers(void);

@@ -104,7 +104,8 @@ static void *serve(void *unused)
         (void) poll(fds, resting ? 0 : fd_count, resting ? REST_MS : -1);
         mca_btl_ib_enter();
         done = stopping;
-        /* It cannot poll for more, so it must run no timer either. To peers the rank is stopped. */
+        /* With too many messages held, stop polling. Stop the timers too, or they would expire for
+         * want of completions. Peers then take the rank for stopped. */
         resting = mca_btl_ib_holds_too_much();
         if (!done && !resting) {
             mca_btl_ib_progress_state.in_service = true;

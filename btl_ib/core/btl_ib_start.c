@@ -95,7 +95,7 @@ static void explain_port(const mca_btl_ib_discovered_port_t *port, int place,
     } else {
         mca_btl_ib_append(&line, "is open because every rank of this host has it");
     }
-    mca_btl_ib_append(&line, ", by %s %s", BTL_IB_METHOD_UD == port->method ? "ud" : "rdmacm",
+    mca_btl_ib_append(&line, ", by %s %s", mca_btl_ib_method_names[port->method],
                       BTL_IB_AUTO == mca_btl_ib_settings.connect ? "as its fabric's default"
                                                                  : "as btl_ib_connect says");
     append_addresses(&line, port);

@@ -10,6 +10,7 @@
 #include <strings.h>
 
 mca_btl_ib_settings_t mca_btl_ib_settings;
+const char *const mca_btl_ib_method_names[] = {"ud", "rdmacm", NULL};
 
 /* The length of the padding that `text` starts with. What is pasted from a web page has no-break
  * spaces and curly quotes, and Open MPI passes a parameter file's comment on with the value. */

@@ -23,6 +23,8 @@ enum {
     BTL_IB_METHOD_UD,
     BTL_IB_METHOD_RDMACM
 };
+/* As btl_ib_connect spells them, and then NULL. */
+extern const char *const mca_btl_ib_method_names[];
 
 /* One entry of if_include or if_exclude: a name, with or without a port, or an address range. */
 typedef struct {

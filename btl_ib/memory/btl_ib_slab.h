@@ -15,7 +15,7 @@ bool mca_btl_ib_find_room_for_buffers(uint64_t bytes);
 /* Zeroed pages, registered with one device. */
 struct ibv_mr *mca_btl_ib_pin_new(mca_btl_ib_device_t *device, size_t size, int access,
                                   mca_btl_ib_cause_t *cause);
-/* Takes NULL. */
+/* Does nothing for NULL. */
 void mca_btl_ib_unpin_and_free(struct ibv_mr *mr);
 
 /* Zeroed pages, registered with every device. */
@@ -34,7 +34,7 @@ typedef enum {
 
 int mca_btl_ib_slab_create(mca_btl_ib_slab_t *slab, size_t size, mca_btl_ib_slab_use_t use,
                            mca_btl_ib_cause_t *cause);
-/* Takes one that was never created. */
+/* Does nothing if it was never created. */
 void mca_btl_ib_slab_destroy(mca_btl_ib_slab_t *slab);
 
 #endif

@@ -8,13 +8,6 @@ static bool can_post(const mca_btl_ib_endpoint_t *endpoint)
     return NULL != endpoint->sender.qp && endpoint->sender.queue_room > 0;
 }
 
-/* The number of the first packet that this connection has not carried yet. */
-static uint32_t posted_through(const mca_btl_ib_endpoint_t *endpoint)
-{
-    const mca_btl_ib_replay_t *replay = &endpoint->replay;
-    return replay->active && NULL != replay->next ? replay->next->seq : endpoint->sequence.next;
-}
-
 static void post_pure_ack(mca_btl_ib_endpoint_t *endpoint, bool wake)
 {
     mca_btl_ib_header_t header
@@ -37,7 +30,8 @@ static void post_pure_ack(mca_btl_ib_endpoint_t *endpoint, bool wake)
         work.sge = (struct ibv_sge){(uintptr_t) place, sizeof(header), page->lkey};
     }
     ++endpoint->credits.spent;
-    mca_btl_ib_post_unnumbered(endpoint, &work, posted_through(endpoint), wake);
+    mca_btl_ib_post_unnumbered(
+        endpoint, &work, mca_btl_ib_posted_through(&endpoint->replay, &endpoint->sequence), wake);
 }
 
 void mca_btl_ib_send_ack(mca_btl_ib_endpoint_t *endpoint)

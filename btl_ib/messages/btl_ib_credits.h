@@ -16,8 +16,8 @@ typedef struct {
     uint16_t reposted, told; /* our reposts, and those that the peer has been told of */
     uint16_t threshold;      /* so many untold reposts are worth a pure ACK */
     uint16_t wake_mark;      /* `spent` after the last wake-up */
-    bool waking;             /* which has not been repaid yet */
-    bool owes_wake;          /* the same for the peer's last wake-up */
+    bool waking;             /* that wake-up's credit has not come back */
+    bool owes_wake;          /* we owe the credit for the peer's last wake-up */
 } mca_btl_ib_credits_t;
 
 static inline mca_btl_ib_credits_t mca_btl_ib_credits_start(unsigned own_depth, unsigned peer_depth)

@@ -17,7 +17,7 @@ mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_of(mca_btl_ib_peer_t *peer)
         return NULL;
     }
     endpoint->peer = peer;
-    /* Another job may outlive us, and must then be able to tell that nothing was lost. */
+    /* ACK every packet of another job, so that it knows that nothing was lost if we exit first. */
     endpoint->sequence.ack_every
         = OPAL_PROC_MY_NAME.jobid == peer->name.jobid ? BTL_IB_SEND_WINDOW / 2 : 1;
     endpoint->sender.retained.tail = &endpoint->sender.retained.head;

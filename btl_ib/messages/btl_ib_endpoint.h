@@ -1,4 +1,4 @@
-/* An endpoint is all that the core keeps for one peer. Each part has a header of its own. */
+/* An endpoint is all that the core keeps for one peer. */
 #ifndef MCA_BTL_IB_ENDPOINT_H
 #define MCA_BTL_IB_ENDPOINT_H
 
@@ -20,8 +20,8 @@ struct mca_btl_ib_endpoint {
     mca_btl_ib_replay_t replay;
     mca_btl_ib_timers_t timers;
     mca_btl_ib_peer_t *peer;
-    struct mca_btl_ib_rdma *rdma; /* made at first use */
-    struct {
+    struct mca_btl_ib_rdma *rdma;           /* made at first use */
+    struct {                                /* belongs to core/btl_ib_recovery.c */
         const mca_btl_ib_port_t *told_port; /* of the last loss that the user heard of */
         time_t told_at;
         mca_btl_ib_time_t gone_since;
@@ -31,7 +31,8 @@ struct mca_btl_ib_endpoint {
 };
 
 _Static_assert(BTL_IB_HEADER_SIZE == sizeof(mca_btl_ib_header_t)
-                   && (int) BTL_IB_MAX_DEVICES == BTL_IB_MAX_PORTS,
+                   && (int) BTL_IB_MAX_DEVICES == BTL_IB_MAX_PORTS
+                   && (int) BTL_IB_FIRST_CORE_TAG == BTL_IB_TAG_ATOMIC,
                "the headers agree");
 _Static_assert(0 == offsetof(mca_btl_ib_endpoint_t, slot), "mca_btl_ib_reserve relies on it");
 

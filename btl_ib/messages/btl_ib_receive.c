@@ -18,8 +18,8 @@ BTL_IB_INLINE void take_ack(mca_btl_ib_endpoint_t *endpoint, uint16_t ack)
         mca_btl_ib_reject(endpoint, "an acknowledgement of what was never sent");
     } else if (OPAL_LIKELY(!endpoint->replay.active)) {
         mca_btl_ib_release_through(endpoint, acked);
-    } else if (mca_btl_ib_is_after(acked, endpoint->replay.acked)) {
-        endpoint->replay.acked = acked;
+    } else {
+        mca_btl_ib_replay_note_ack(&endpoint->replay, acked);
     }
 }
 
@@ -176,7 +176,7 @@ BTL_IB_INLINE void on_packet(mca_btl_ib_connection_t *connection, mca_btl_ib_hea
         return;
     }
     if (NULL != endpoint->ring.first_end) {
-        /* Or the slot's old number would pass for new once the count wraps round. */
+        /* Overwrite the slot's old number, which would look new after the count wraps. */
         atomic_store_explicit(mca_btl_ib_ring_stamp(&endpoint->ring, expected), expected,
                               memory_order_relaxed);
     }

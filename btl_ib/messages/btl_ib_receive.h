@@ -9,7 +9,8 @@ extern __attribute__((visibility("hidden"))) unsigned mca_btl_ib_receive_burst;
 
 /* For a ring whose next stamp has appeared. False if the record is not whole yet. */
 bool mca_btl_ib_receive_from_ring(mca_btl_ib_endpoint_t *endpoint);
-/* For a peer with a ring. False if an earlier packet was taken from there instead: ask again. */
+/* If the peer's ring holds an earlier packet, delivers that and returns false. The caller then
+ * tries this completion again. */
 bool mca_btl_ib_receive_is_next(mca_btl_ib_connection_t *connection,
                                 const struct ibv_wc *completion);
 void mca_btl_ib_on_receive(mca_btl_ib_connection_t *connection, uint64_t wr_id, uint32_t length);

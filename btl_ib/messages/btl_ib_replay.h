@@ -5,6 +5,7 @@
 
 #include "btl_ib/connect/btl_ib_connection.h"
 #include "btl_ib/messages/btl_ib_buffer.h"
+#include "btl_ib/messages/btl_ib_sequence.h"
 
 typedef struct {
     bool active;
@@ -23,5 +24,27 @@ void mca_btl_ib_replay_post(mca_btl_ib_endpoint_t *endpoint);
 void mca_btl_ib_replay_end(mca_btl_ib_endpoint_t *endpoint);
 /* Whether the connection had nothing to replay, or got some of it through. */
 bool mca_btl_ib_replay_has_worked(const mca_btl_ib_endpoint_t *endpoint);
+
+/* For an ACK that arrives while the replay is active. */
+static inline void mca_btl_ib_replay_note_ack(mca_btl_ib_replay_t *replay, uint32_t acked)
+{
+    if (mca_btl_ib_is_after(acked, replay->acked)) {
+        replay->acked = acked;
+    }
+}
+
+/* The latest ACK, whether or not it has taken effect. */
+static inline uint32_t mca_btl_ib_latest_ack(const mca_btl_ib_replay_t *replay,
+                                             const mca_btl_ib_sequence_t *sequence)
+{
+    return replay->active ? replay->acked : sequence->acked;
+}
+
+/* The number of the first packet that this connection has not carried yet. */
+static inline uint32_t mca_btl_ib_posted_through(const mca_btl_ib_replay_t *replay,
+                                                 const mca_btl_ib_sequence_t *sequence)
+{
+    return replay->active && NULL != replay->next ? replay->next->seq : sequence->next;
+}
 
 #endif

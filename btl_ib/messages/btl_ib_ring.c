@@ -65,7 +65,7 @@ BTL_IB_COLD static void offer(mca_btl_ib_endpoint_t *endpoint)
 BTL_IB_COLD static void review(const mca_btl_ib_endpoint_t *challenger)
 {
     mca_btl_ib_endpoint_t *quietest = NULL;
-    uint32_t fewest = challenger->ring.heat / 4;
+    uint32_t fewest = challenger->ring.packets / 4;
     for (int i = 0; i < rings->count; ++i) {
         mca_btl_ib_endpoint_t *holder = rings->endpoints[i];
         uint32_t packets = holder->sequence.expected - holder->ring.review_mark;
@@ -87,14 +87,14 @@ void mca_btl_ib_ring_consider(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_ring_t *ring = &endpoint->ring;
     uint32_t epoch = ringless_packets++ / EPOCH_PACKETS;
-    ring->heat = epoch == ring->heat_epoch ? ring->heat + 1 : 1;
-    ring->heat_epoch = epoch;
+    ring->packets = epoch == ring->epoch ? ring->packets + 1 : 1;
+    ring->epoch = epoch;
     if (NULL == endpoint->sender.qp || endpoint->sender.max_inline < LEAST_INLINE
         || (mca_btl_ib_delivery.diverted & BTL_IB_CLOSING)) {
         return;
     }
     if (rings->count < mca_btl_ib_settings.max_rings) {
-        if (0 == ring->heat % PACKETS_TO_EARN) {
+        if (0 == ring->packets % PACKETS_TO_EARN) {
             offer(endpoint);
         }
     } else if (0 == ringless_packets % EPOCH_PACKETS) {

@@ -12,8 +12,8 @@ typedef struct {
     uint32_t slot_size;
     bool checked, recalled;
     mca_btl_ib_connection_t *connection;
-    uint32_t heat, heat_epoch; /* packets in this epoch, from a peer without a ring */
-    uint32_t review_mark;      /* the packet that was expected at the last review */
+    uint32_t packets, epoch; /* packets in the epoch, from a peer without a ring */
+    uint32_t review_mark;    /* the packet that was expected at the last review */
 } mca_btl_ib_ring_t;
 
 typedef struct {

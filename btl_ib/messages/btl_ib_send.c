@@ -130,10 +130,10 @@ bool mca_btl_ib_would_wait(const mca_btl_ib_endpoint_t *endpoint)
     return !endpoint->sender.clear || !mca_btl_ib_has_room(endpoint);
 }
 
-/* Takes a place in the send queue. The wr_id of a signalled request says how many places it frees,
+/* Takes an entry of the send queue. The wr_id of a signalled request says how many it frees,
  * and which packets have then been delivered. Buffers need no completion, since they are kept until
  * the peer acknowledges them. */
-BTL_IB_INLINE void take_place(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_work_t *work,
+BTL_IB_INLINE void take_entry(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_work_t *work,
                               uint32_t through, bool signal)
 {
     mca_btl_ib_sender_t *sender = &endpoint->sender;
@@ -184,8 +184,8 @@ BTL_IB_INLINE void prepare_packet(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_bu
         ++endpoint->credits.spent;
         describe(sender, buffer, IBV_WR_SEND, buffer->length, work);
     }
-    /* The request that uses up the room is always among those signalled. */
-    take_place(endpoint, work, seq + 1,
+    /* Signal every eighth packet in flight, so that a sender at the limit gets a completion. */
+    take_entry(endpoint, work, seq + 1,
                0 == mca_btl_ib_in_flight(&endpoint->sequence) % (BTL_IB_IN_FLIGHT / 2));
 }
 
@@ -225,7 +225,7 @@ void mca_btl_ib_post_again(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t 
 void mca_btl_ib_post_unnumbered(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_work_t *work,
                                 uint32_t through, bool signal)
 {
-    take_place(endpoint, work, through, signal);
+    take_entry(endpoint, work, through, signal);
     post(endpoint, work);
 }
 
@@ -263,10 +263,10 @@ void mca_btl_ib_sender_attach(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_connec
     sender->qp = qp->verbs;
     sender->traffic = &connection->port->traffic;
     sender->max_inline = MIN(qp->max_inline, UINT16_MAX);
-    sender->queue_room = qp->send_depth - MIN(BTL_IB_PLACES_FOR_RDMA, qp->send_depth / 2);
+    sender->queue_room = qp->send_depth - MIN(BTL_IB_ENTRIES_FOR_RDMA, qp->send_depth / 2);
     sender->signal_every = qp->send_depth / 2;
     endpoint->credits = mca_btl_ib_credits_start(qp->own_receives, connection->peer_credits);
-    /* The ready-to-use packet has taken a credit and a place. */
+    /* The ready-to-use packet has taken a credit and an entry. */
     endpoint->credits.spent = sender->unsignalled = connection->initiator;
     sender->queue_room -= connection->initiator;
 
@@ -285,4 +285,11 @@ void mca_btl_ib_sender_detach(mca_btl_ib_endpoint_t *endpoint)
     endpoint->sender.qp = NULL;
     mca_btl_ib_block(endpoint);
     mca_btl_ib_use_ring(endpoint, NULL);
+}
+
+void mca_btl_ib_sender_forget(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_release_through(endpoint, endpoint->sequence.next);
+    free(endpoint->sender.slots);
+    endpoint->sender.slots = NULL;
 }

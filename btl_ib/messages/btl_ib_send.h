@@ -9,8 +9,8 @@ enum {
     /* Packets not known to have arrived. That is enough to fill a link. Further messages wait, and
      * are packed together when room returns. */
     BTL_IB_IN_FLIGHT = 16,
-    /* Places in the send queue that are left to RDMA, for a peer that gets no other connection. */
-    BTL_IB_PLACES_FOR_RDMA = 4,
+    /* Entries of the send queue that are left to RDMA, for a peer that gets no other connection. */
+    BTL_IB_ENTRIES_FOR_RDMA = 4,
 };
 
 typedef struct {
@@ -49,6 +49,8 @@ typedef struct {
 
 void mca_btl_ib_sender_attach(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_connection_t *connection);
 void mca_btl_ib_sender_detach(mca_btl_ib_endpoint_t *endpoint);
+/* Frees what was kept for a replay, once the peer has gone for good. */
+void mca_btl_ib_sender_forget(mca_btl_ib_endpoint_t *endpoint);
 /* Drops the connection. What follows from that arrives as an event. */
 BTL_IB_COLD void mca_btl_ib_sender_fail(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_cause_t cause,
                                         bool blame_path);

@@ -32,7 +32,7 @@ void mca_btl_ib_solicit(mca_btl_ib_endpoint_t *endpoint)
 static void run_solicit_timer(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_timers_t *timers = &endpoint->timers;
-    uint32_t acked = endpoint->replay.active ? endpoint->replay.acked : endpoint->sequence.acked;
+    uint32_t acked = mca_btl_ib_latest_ack(&endpoint->replay, &endpoint->sequence);
     if (!timers->solicit.counted) {
         timers->solicit.counted = NULL == endpoint->backlog.waiting.head;
         timers->solicit.through = endpoint->sequence.next;

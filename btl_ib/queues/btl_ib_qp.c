@@ -71,7 +71,7 @@ static struct ibv_qp *create_with_inline(mca_btl_ib_device_t *device,
 static void choose_depths(mca_btl_ib_qp_t *qp, mca_btl_ib_device_t *device,
                           mca_btl_ib_qp_role_t role, bool may_share_receives)
 {
-    /* A quarter each, as half of a completion queue may belong to the SRQ. */
+    /* Limit each queue to a quarter of max_cqe, since the SRQ may take half of a CQ. */
     uint32_t most = MIN(device->limits.max_qp_wr, device->limits.max_cqe / 4);
     if (BTL_IB_QP_MESSAGES != role) {
         qp->send_depth = BTL_IB_QP_ORIGIN == role ? MIN(ORIGIN_DEPTH, most) : 1;

@@ -39,7 +39,7 @@ int mca_btl_ib_qp_connect(mca_btl_ib_qp_t *qp, const mca_btl_ib_qp_terms_t *term
                           mca_btl_ib_cause_t *cause);
 /* Moves it to the error state: nothing arrives through it afterwards. */
 void mca_btl_ib_qp_halt(mca_btl_ib_qp_t *qp);
-/* Takes one that was never created. */
+/* Does nothing if it was never created. */
 void mca_btl_ib_qp_destroy(mca_btl_ib_qp_t *qp);
 
 /* Whether the bytes of an RDMA write to this queue pair are promised to land in order. */

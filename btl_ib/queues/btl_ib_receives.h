@@ -35,7 +35,7 @@ mca_btl_ib_receives_t *mca_btl_ib_receives_create_shared(mca_btl_ib_device_t *de
 /* `count` is at most BTL_IB_SLAB_BUFFERS. */
 mca_btl_ib_receives_t *mca_btl_ib_receives_create(mca_btl_ib_device_t *device, struct ibv_qp *qp,
                                                   unsigned count, mca_btl_ib_cause_t *cause);
-/* After the queue pairs that use it. Takes NULL. */
+/* After the queue pairs that use it. Does nothing for NULL. */
 void mca_btl_ib_receives_destroy(mca_btl_ib_receives_t *receives);
 
 /* Adds a slab to a shared queue, if the number of peers justifies it and memory allows. */

@@ -165,10 +165,10 @@ static void attach(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_connection_t *connec
 {
     unsigned depth = connection->qp.send_depth;
     if (BTL_IB_LANE_MESSAGES == connection->lane_index) {
-        depth = MIN(BTL_IB_PLACES_FOR_RDMA, depth / 2);
+        depth = MIN(BTL_IB_ENTRIES_FOR_RDMA, depth / 2);
     }
     lane->connection = connection;
-    lane->room = depth - 1; /* one place stays free for the confirming read */
+    lane->room = depth - 1; /* one entry stays free for the confirming read */
     lane->usable = true;
     lane->worked = false;
     lane->confirms = connection->device->iwarp || connection->peer->several_adapters;

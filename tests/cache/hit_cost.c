@@ -44,6 +44,15 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
     return mr;
 }
 
+/* As many regions as a large adapter has. */
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+    __typeof__(ibv_query_device) *real = dlsym(RTLD_NEXT, __func__);
+    int error = real(context, device_attr);
+    device_attr->max_mr = 1 << 24;
+    return error;
+}
+
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
     if (!in_arena(mr->addr)) {

@@ -21,8 +21,10 @@ expect_status() {
     ((STATUS == $1)) || fail "exit status $STATUS, expected $1"
 }
 
+# expect_failure [REGEX]
 expect_failure() {
     ((STATUS != 0)) || fail "exit status 0, expected a failure"
+    (($# == 0)) || expect_output "$1"
 }
 
 count_lines() {

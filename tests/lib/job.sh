@@ -58,7 +58,9 @@ choose_launcher() {
     for name in "${!mca_defaults[@]}"; do
         launch+=("OMPI_MCA_$name=${mca_defaults[$name]}")
     done
-    [[ -z $sanitizer_runtime ]] || launch+=(ASAN_OPTIONS=detect_leaks=0)
+    # Open MPI leaks and is not instrumented, so what it does through intercepted calls is ignored.
+    [[ -z $sanitizer_runtime ]] ||
+        launch+=(ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=ignore_noninstrumented_modules=1)
     launch+=(timeout --foreground --kill-after=10 "$job_limit")
 
     case $TESTBED in

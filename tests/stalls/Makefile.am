@@ -1,4 +1,4 @@
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/../mpi/harness $(MPI_CPPFLAGS) $(btl_ib_CPPFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(srcdir)/../mpi/harness $(MPI_CPPFLAGS) $(btl_ib_CPPFLAGS)
 AM_LDFLAGS = $(btl_ib_LDFLAGS)
 LDADD = libscenario.la $(MPI_LIBS) $(btl_ib_LIBS)
 

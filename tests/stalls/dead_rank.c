@@ -4,6 +4,9 @@
  * `seconds`, and finalize. With the variant window, a get from the dead rank must not succeed. */
 #include "scenario.h"
 
+#include "btl_ib/btl_ib_core.h"
+
+#include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +19,7 @@
 #    define LARGE  (4 << 20)
 
 static const char *variant;
+static const mca_btl_ib_core_t *core;
 static int victim;
 static unsigned char data[LARGE];
 static MPI_Request requests[QUEUED];
@@ -33,6 +37,23 @@ static void exchange_ranks(void)
                      job.comm, MPI_STATUS_IGNORE);
         EXPECT(from == in, "rank %d sent %d", from, in);
     }
+}
+
+static void on_loss(mca_btl_ib_watcher_t *watcher, mca_btl_ib_endpoint_t *peer)
+{
+    (void) watcher;
+    printf("rank %d hears that rank %u is lost\n", job.rank, core->endpoint_name(peer).vpid);
+}
+
+/* As another component would. */
+static void watch_peers(void)
+{
+    static mca_btl_ib_watcher_t watcher = {.on_loss = on_loss};
+    __typeof__(mca_btl_ib_core_get) *get = dlsym(RTLD_DEFAULT, "mca_btl_ib_core_get");
+    REQUIRE(NULL != get && NULL != (core = get(BTL_IB_CORE_VERSION)));
+    mca_btl_ib_lock(core);
+    core->watch_peers(&watcher);
+    mca_btl_ib_unlock(core);
 }
 
 static void die(void)
@@ -119,6 +140,7 @@ int main(int argc, char **argv)
     MPI_Comm_size(job.comm, &job.size);
     MPI_Comm_set_errhandler(job.comm, MPI_ERRORS_RETURN);
     victim = job.size - 1;
+    watch_peers();
     if (!is("stranger")) {
         exchange_ranks();
     }

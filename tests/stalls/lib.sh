@@ -18,7 +18,18 @@ expect_notices() {
     expect "$(($(count_lines '^btl/ib: ') - $(count_lines '^btl/ib: report: ')))" "$@"
 }
 
-# build_on_trixie FOLDER: adds that folder's programs to the build that `on trixie` uses.
-build_on_trixie() {
-    "$TOP/tests/port/root" trixie "$TOP/tools/build" release "$1" >/dev/null
+# trixie FUNCTION [ARGUMENT...]: `on trixie`, with the programs of the case's folder built there.
+trixie() {
+    build_own_folder
+    on trixie "$@"
+}
+
+trixie_rig() {
+    build_own_folder
+    on_rig trixie "$@"
+}
+
+build_own_folder() {
+    local folder=${CASE_FILE%/*}
+    "$TOP/tests/port/root" trixie "$TOP/tools/build" release "tests/${folder##*/}" >/dev/null
 }

@@ -108,7 +108,7 @@ static void list_ports(mca_btl_ib_discovery_t *discovery, const mca_btl_ib_ranki
         while (place < ranking->count && i != ranking->ports[place]) {
             ++place;
         }
-        const char *method = BTL_IB_METHOD_UD == port->method ? "ud" : "rdmacm";
+        const char *method = mca_btl_ib_method_names[port->method];
         if (is_usable(port) && place < ranking->rail_count) {
             row->use = USED;
             PUT(row->why, "choice %d, connecting by %s", place + 1, method);
