@@ -66,6 +66,8 @@ enum {
     BTL_IB_URGENT = 1 << 0,
     /* The caller will write to the message again, so the core must keep a copy for replay. */
     BTL_IB_REUSABLE = 1 << 1,
+    /* Nothing is lost if the peer finalizes, or this process does, before the message has gone. */
+    BTL_IB_DISPENSABLE = 1 << 2,
 };
 
 enum {
@@ -149,7 +151,7 @@ void mca_btl_ib_commit(mca_btl_ib_endpoint_t *endpoint, uint8_t tag, size_t size
 mca_btl_ib_message_t *mca_btl_ib_message_alloc(mca_btl_ib_endpoint_t *endpoint, size_t size);
 void mca_btl_ib_message_free(mca_btl_ib_message_t *message);
 /* Returns true if the adapter has the message already. Otherwise its completion runs once that is
- * so, or the core frees a message that has none. `flags` are BTL_IB_URGENT and BTL_IB_REUSABLE. */
+ * so, or the core frees a message that has none. `flags` are from the enum with BTL_IB_URGENT. */
 bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *message, uint8_t tag,
                      unsigned flags);
 /* Whether a message to this peer would have to wait now. */

@@ -28,6 +28,13 @@
 /* Up to 4.1.4; btl_ib_own_lock.c has the story. */
 #define BTL_IB_OSC_RDMA_LOCKS_ITSELF (4 == OPAL_MAJOR_VERSION && OPAL_RELEASE_VERSION <= 4)
 
+/* From 5.0 on, ob1 puts a communicator's name in front of the first messages on it. The receiver
+ * replies with a message that holds the name alone, so that later ones can use a short number. */
+enum {
+    BTL_IB_OB1_TAG_CID = MCA_BTL_TAG_PML + 10,
+    BTL_IB_OB1_BARE_CID_SIZE = 32,
+};
+
 /* Whether the convertor's data is contiguous, and memcpy can read it. Open MPI 4.1 counts a GPU's
  * memory as needing buffers, and later releases do not. */
 BTL_IB_INLINE bool mca_btl_ib_is_plain(const opal_convertor_t *convertor)

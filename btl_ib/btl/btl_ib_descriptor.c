@@ -128,6 +128,20 @@ mca_btl_base_descriptor_t *mca_btl_ib_prepare_src(mca_btl_base_module_t *module,
     return descriptor;
 }
 
+static unsigned send_flags(const descriptor_t *descriptor, mca_btl_base_tag_t tag)
+{
+    unsigned flags = descriptor->is_reply ? BTL_IB_URGENT : 0;
+    if (!(descriptor->base.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP)) {
+        flags |= BTL_IB_REUSABLE;
+    }
+    /* ob1 sends this reply even to a peer that has finalized. */
+    if (OPAL_UNLIKELY(BTL_IB_OB1_TAG_CID == tag)
+        && descriptor->segment.seg_len <= BTL_IB_OB1_BARE_CID_SIZE) {
+        flags |= BTL_IB_DISPENSABLE;
+    }
+    return flags;
+}
+
 /* Returns 1 if the descriptor is done with, and 0 if its callback will follow. */
 int mca_btl_ib_send_descriptor(mca_btl_base_module_t *module, mca_btl_ib_btl_endpoint_t *endpoint,
                                mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag)
@@ -137,10 +151,8 @@ int mca_btl_ib_send_descriptor(mca_btl_base_module_t *module, mca_btl_ib_btl_end
     uint32_t flags = descriptor->des_flags;
     message->size = descriptor->des_segments->seg_len - message->tail_size;
     BTL_IB_LOCK();
-    bool done
-        = mca_btl_ib_send(mca_btl_ib_from_btl(endpoint), message, tag,
-                          (((descriptor_t *) descriptor)->is_reply ? BTL_IB_URGENT : 0)
-                              | (flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP ? 0 : BTL_IB_REUSABLE));
+    bool done = mca_btl_ib_send(mca_btl_ib_from_btl(endpoint), message, tag,
+                                send_flags((descriptor_t *) descriptor, tag));
     if (done && (flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK)) {
         mca_btl_ib_complete(&message->completion);
         done = false;

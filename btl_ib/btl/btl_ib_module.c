@@ -15,7 +15,6 @@ enum {
     EAGER_LIMIT = 8192 + 120,
     /* Above tcp and openib, below shared memory. */
     EXCLUSIVITY = MCA_BTL_EXCLUSIVITY_DEFAULT + 16,
-    OB1_TAG_CID = MCA_BTL_TAG_PML + 10,
 };
 
 /* ob1's callbacks send, and may call progress. */
@@ -35,7 +34,8 @@ static void on_message(mca_btl_ib_endpoint_t *from, uint8_t tag, void *message, 
 static void on_communicator_id(mca_btl_ib_endpoint_t *from, uint8_t tag, void *message, size_t size)
 {
     _Alignas(8) char roomy[128];
-    on_message(from, tag, size <= sizeof(roomy) / 2 ? memcpy(roomy, message, size) : message, size);
+    on_message(from, tag, size <= BTL_IB_OB1_BARE_CID_SIZE ? memcpy(roomy, message, size) : message,
+               size);
 }
 
 /* ob1 knows one set of limits for all peers, and reads it anew for each message. */
@@ -166,6 +166,7 @@ void mca_btl_ib_module_open(void)
     (void) mca_btl_ib_register_error(module, NULL);
     mca_btl_ib_finalizing = false;
     for (int tag = 0; tag < BTL_IB_FIRST_FREE_TAG; ++tag) {
-        mca_btl_ib_set_handler(tag, OB1_TAG_CID == tag ? on_communicator_id : on_message, false);
+        mca_btl_ib_set_handler(tag, BTL_IB_OB1_TAG_CID == tag ? on_communicator_id : on_message,
+                               false);
     }
 }

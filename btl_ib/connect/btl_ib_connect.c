@@ -144,6 +144,8 @@ void mca_btl_ib_connect_leave(void)
         mca_btl_ib_notify(peer);
     }
     wait_briefly_while(mca_btl_ib_is_initiating);
+    mca_btl_ib_liveness_say_goodbye();
+    wait_briefly_while(mca_btl_ib_liveness_is_asking);
     for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
         peer->gone = true;
         mca_btl_ib_peer_disconnect(peer, "this rank is finalizing");

@@ -2,6 +2,7 @@
 
 #include "btl_ib/base/btl_ib_watchdog.h"
 #include "btl_ib/connect/btl_ib_listener.h"
+#include "btl_ib/connect/btl_ib_paths.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -10,6 +11,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -17,14 +19,17 @@
 #define CONNECT_TIME (1500 * BTL_IB_MS)
 
 enum {
-    KEEPALIVE_SECONDS = 10
+    KEEPALIVE_SECONDS = 10,
+    /* A question to a stopped peer keeps its socket, and the program needs descriptors too. */
+    MOST_SOCKETS = 16,
 };
 
 typedef struct mca_btl_ib_liveness {
     mca_btl_ib_peer_t *peer;
     mca_btl_ib_peer_status_t status;
     mca_btl_ib_time_t status_at, stopped_at;
-    /* While the peer is being asked, at one of its addresses after the other. */
+    /* While the peer is being asked, at one of its addresses after the other. The question
+     * has no socket while it waits for its turn. */
     int fd, next_address;
     bool connected, refused, stopped;
     mca_btl_ib_time_t step_at;
@@ -32,10 +37,18 @@ typedef struct mca_btl_ib_liveness {
 } liveness_t;
 
 typedef struct {
+    uint64_t token; /* the listener's */
+    uint32_t jobid, vpid, leaving, unused;
+} question_t;
+
+typedef struct {
     uint32_t jobid, vpid, finalizing;
 } reply_t;
 
 static int listener = -1;
+static int spare = -1; /* makes room for accept when the program has used every descriptor */
+static int sockets;
+static mca_btl_ib_time_t last_stop;
 static bool finalizing, told_of_stop;
 static mca_btl_ib_tcp_address_t own;
 static LIST_HEAD(, mca_btl_ib_liveness) asking;
@@ -64,12 +77,18 @@ static void add_addresses(const struct ifaddrs *interfaces, bool rdma)
     }
 }
 
+static void close_fd(int *fd)
+{
+    if (*fd >= 0) {
+        close(*fd);
+    }
+    *fd = -1;
+}
+
 static void close_listener(void)
 {
-    if (listener >= 0) {
-        close(listener);
-    }
-    listener = -1;
+    close_fd(&listener);
+    close_fd(&spare);
 }
 
 /* A child that kept the port would make this process look stopped after its end. */
@@ -91,6 +110,10 @@ int mca_btl_ib_liveness_open(mca_btl_ib_tcp_address_t *address)
     if (listener >= 0 && 0 == listen(listener, SOMAXCONN)
         && 0 == getsockname(listener, (struct sockaddr *) &bound, &size)
         && 0 == getifaddrs(&interfaces)) {
+        /* A connection is then accepted only once its question is there to be read. */
+        (void) setsockopt(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){KEEPALIVE_SECONDS},
+                          sizeof(int));
+        spare = eventfd(0, EFD_CLOEXEC);
         own.port = bound.sin_port;
         /* The fabric is in doubt whenever a peer asks, so other networks come first. */
         add_addresses(interfaces, false);
@@ -110,21 +133,35 @@ void mca_btl_ib_liveness_set_finalizing(void)
     finalizing = true;
 }
 
+static void read_question(int fd)
+{
+    question_t question;
+    if (sizeof(question) == recv(fd, &question, sizeof(question), 0)
+        && mca_btl_ib_listeners.token == question.token && question.leaving) {
+        mca_btl_ib_peer_t *peer
+            = mca_btl_ib_peer_find((opal_process_name_t){question.jobid, question.vpid});
+        if (NULL != peer && !peer->gone) {
+            mca_btl_ib_peer_left(peer);
+        }
+    }
+}
+
 void mca_btl_ib_liveness_reply(void)
 {
     const reply_t reply = {OPAL_PROC_MY_NAME.jobid, OPAL_PROC_MY_NAME.vpid, finalizing};
+    close_fd(&spare);
     for (int fd; (fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
+        read_question(fd);
         (void) send(fd, &reply, sizeof(reply), MSG_NOSIGNAL);
         close(fd);
     }
+    spare = eventfd(0, EFD_CLOEXEC);
 }
 
 static void close_socket(liveness_t *liveness)
 {
-    if (liveness->fd >= 0) {
-        close(liveness->fd);
-        liveness->fd = -1;
-    }
+    sockets -= liveness->fd >= 0;
+    close_fd(&liveness->fd);
 }
 
 static void conclude(liveness_t *liveness, mca_btl_ib_peer_status_t status)
@@ -139,11 +176,16 @@ static void conclude(liveness_t *liveness, mca_btl_ib_peer_status_t status)
     }
 }
 
-void mca_btl_ib_liveness_close(void)
+static void withdraw_questions(void)
 {
     while (!LIST_EMPTY(&asking)) {
         conclude(LIST_FIRST(&asking), BTL_IB_PEER_UNKNOWN);
     }
+}
+
+void mca_btl_ib_liveness_close(void)
+{
+    withdraw_questions();
     close_listener();
 }
 
@@ -164,6 +206,7 @@ static bool start_connect(liveness_t *liveness, uint32_t ip)
         = {.sin_family = AF_INET, .sin_port = liveness->peer->tcp.port, .sin_addr.s_addr = ip};
     liveness->fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     liveness->step_at = mca_btl_ib_now();
+    sockets += liveness->fd >= 0;
     if (liveness->fd >= 0
         && (0 == connect(liveness->fd, (const struct sockaddr *) &to, sizeof(to))
             || EINPROGRESS == errno)) {
@@ -190,9 +233,28 @@ static void try_next_address(liveness_t *liveness)
     conclude(liveness, liveness->refused ? BTL_IB_PEER_ENDED : BTL_IB_PEER_UNKNOWN);
 }
 
-/* The connection stays open while the peer is stopped. Keepalive notices if its host dies. */
+static void take_turn(liveness_t *liveness)
+{
+    if (sockets < MOST_SOCKETS) {
+        try_next_address(liveness);
+    } else {
+        /* This peer may be stopped along with those that hold the sockets. */
+        liveness->stopped_at = MAX(liveness->stopped_at, last_stop);
+    }
+}
+
 static void on_connected(liveness_t *liveness)
 {
+    const question_t question = {.token = liveness->peer->token,
+                                 .jobid = OPAL_PROC_MY_NAME.jobid,
+                                 .vpid = OPAL_PROC_MY_NAME.vpid,
+                                 .leaving = mca_btl_ib_listeners.leaving};
+    bool sent = sizeof(question) == send(liveness->fd, &question, sizeof(question), MSG_NOSIGNAL);
+    if (sent && question.leaving) {
+        conclude(liveness, BTL_IB_PEER_UNKNOWN); /* the peer's kernel keeps it until it is read */
+        return;
+    }
+    /* The connection stays open while the peer is stopped. Keepalive notices if its host dies. */
     const int on = 1, seconds = KEEPALIVE_SECONDS;
     (void) setsockopt(liveness->fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
     (void) setsockopt(liveness->fd, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof(seconds));
@@ -207,7 +269,7 @@ static void on_silence(liveness_t *liveness, mca_btl_ib_time_t now)
         return;
     }
     liveness->stopped = true;
-    liveness->stopped_at = now;
+    liveness->stopped_at = last_stop = now;
     if (!told_of_stop && now - liveness->step_at > mca_btl_ib_timeout() / 2) {
         told_of_stop = true;
         mca_btl_ib_text_t peer = {0};
@@ -246,7 +308,11 @@ void mca_btl_ib_liveness_poll(void)
     while (NULL != next) {
         liveness_t *liveness = next;
         next = LIST_NEXT(liveness, asking);
-        follow_up(liveness, mca_btl_ib_now());
+        if (liveness->fd < 0) {
+            take_turn(liveness);
+        } else {
+            follow_up(liveness, mca_btl_ib_now());
+        }
     }
 }
 
@@ -268,9 +334,19 @@ mca_btl_ib_peer_status_t mca_btl_ib_peer_status(mca_btl_ib_peer_t *peer, mca_btl
                                  .fd = -1};
         LIST_INSERT_HEAD(&asking, liveness, asking);
         mca_btl_ib_watchdog_start();
-        try_next_address(liveness);
+        take_turn(liveness);
     }
     return liveness->status;
+}
+
+void mca_btl_ib_liveness_say_goodbye(void)
+{
+    withdraw_questions();
+    for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+        if (peer->was_connected && !peer->gone && !mca_btl_ib_is_self(peer)) {
+            (void) mca_btl_ib_peer_status(peer, UINT64_MAX);
+        }
+    }
 }
 
 mca_btl_ib_peer_status_t mca_btl_ib_last_peer_status(const mca_btl_ib_peer_t *peer)

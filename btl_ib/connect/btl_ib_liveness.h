@@ -1,8 +1,8 @@
 /* Tells a peer that is stopped from one that is dead, or behind a dead fabric.
  *
  * A rank that a debugger or the batch system has stopped answers no connection request. So each
- * rank also listens on a TCP port, which carries no data. The kernel completes a connection to it
- * even while the process is stopped, and refuses one once it has ended. Only a running process
+ * rank also listens on a TCP port, which carries no MPI data. The kernel completes a connection to
+ * it even while the process is stopped, and refuses one once it has ended. Only a running process
  * replies. */
 #ifndef MCA_BTL_IB_LIVENESS_H
 #define MCA_BTL_IB_LIVENESS_H
@@ -33,6 +33,10 @@ bool mca_btl_ib_peer_is_stopped(const mca_btl_ib_peer_t *peer);
  * whenever the peer is found stopped. Call it regularly. */
 bool mca_btl_ib_has_timed_out(mca_btl_ib_peer_t *peer, mca_btl_ib_time_t since,
                               mca_btl_ib_time_t limit);
+
+/* Tells the peers that have not heard over the fabric that this process is leaving. That is done
+ * when mca_btl_ib_liveness_is_asking turns false. */
+void mca_btl_ib_liveness_say_goodbye(void);
 
 /* Follows up the open questions. */
 void mca_btl_ib_liveness_poll(void);

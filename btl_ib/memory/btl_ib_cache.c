@@ -35,7 +35,7 @@ static pthread_mutex_t pinning = PTHREAD_MUTEX_INITIALIZER, lock = PTHREAD_MUTEX
 
 static struct {
     mca_btl_ib_cache_mode_t mode;
-    bool monitor_started;
+    bool monitor_started, told_of_unwatched;
     mca_btl_ib_interval_t *cached[ACCESS_SETS];
     entries_t idle; /* the one used longest ago is first */
     entries_t transfers, windows;
@@ -242,6 +242,12 @@ static bool watch(entry_t *entry)
     }
     if (cache.monitor_started) {
         entry->mapping_ends = mca_btl_ib_monitor_watch(entry->pages.start, entry->pages.end);
+        if (NULL == entry->mapping_ends && !cache.told_of_unwatched) {
+            cache.told_of_unwatched = true;
+            mca_btl_ib_explain("a buffer is pinned for each transfer, which costs bandwidth: the "
+                               "kernel does not report changes of its pages, as for files and "
+                               "shared memory. Send from memory that malloc gave");
+        }
         return NULL != entry->mapping_ends;
     }
     return BTL_IB_CACHE_HOOKED == cache.mode;

@@ -212,8 +212,10 @@ mca_btl_ib_message_t *mca_btl_ib_message_alloc(mca_btl_ib_endpoint_t *endpoint, 
     return (mca_btl_ib_message_t *) buffer;
 }
 
-static void enqueue(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t *buffer, bool urgent)
+static void enqueue(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t *buffer, unsigned flags)
 {
+    bool urgent = flags & BTL_IB_URGENT;
+    buffer->dispensable = flags & BTL_IB_DISPENSABLE;
     mca_btl_ib_backlog_t *backlog = &endpoint->backlog;
     bool first = NULL == backlog->waiting.head;
     mca_btl_ib_buffer_push(&backlog->waiting, buffer);
@@ -238,7 +240,7 @@ bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *mess
     mca_btl_ib_header_of(buffer)->tag = tag;
     mca_btl_ib_header_of(buffer)->flags = 0;
     if (!endpoint->sender.clear || buffer->needs_copy || !mca_btl_ib_has_room(endpoint)) {
-        enqueue(endpoint, buffer, flags & BTL_IB_URGENT);
+        enqueue(endpoint, buffer, flags);
         return false;
     }
     buffer->holders += NULL != message->completion.done;
@@ -252,14 +254,15 @@ void mca_btl_ib_send_control(mca_btl_ib_endpoint_t *endpoint, uint8_t tag,
     mca_btl_ib_message_t *message = mca_btl_ib_message_alloc(endpoint, sizeof(*control));
     if (NULL != message) {
         memcpy(message->data, control, sizeof(*control));
-        (void) mca_btl_ib_send(endpoint, message, tag, 0);
+        (void) mca_btl_ib_send(endpoint, message, tag,
+                               BTL_IB_TAG_RING == tag ? BTL_IB_DISPENSABLE : 0);
     }
 }
 
 bool mca_btl_ib_has_backlog(const mca_btl_ib_endpoint_t *endpoint)
 {
     const mca_btl_ib_buffer_t *buffer = endpoint->backlog.waiting.head;
-    while (NULL != buffer && BTL_IB_TAG_RING == mca_btl_ib_header_of(buffer)->tag) {
+    while (NULL != buffer && buffer->dispensable) {
         buffer = buffer->next;
     }
     return NULL != buffer;

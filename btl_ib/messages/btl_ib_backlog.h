@@ -21,7 +21,7 @@ void mca_btl_ib_flush(mca_btl_ib_endpoint_t *endpoint);
 /* For the completion of a send, which makes room. */
 void mca_btl_ib_on_sent(mca_btl_ib_connection_t *connection, uint64_t wr_id);
 
-/* Whether a caller's message waits. The core's own messages about rings do not count. */
+/* Whether a message waits that is not BTL_IB_DISPENSABLE. */
 bool mca_btl_ib_has_backlog(const mca_btl_ib_endpoint_t *endpoint);
 /* Completes every waiting message as failed. */
 void mca_btl_ib_backlog_cancel(mca_btl_ib_endpoint_t *endpoint);

@@ -20,6 +20,7 @@ typedef struct mca_btl_ib_buffer {
     uint32_t length, seq;              /* of the packet */
     uint8_t holders;                   /* the caller until it frees it, and replay until the ACK */
     bool needs_copy;                   /* it cannot be posted as it is */
+    bool dispensable;                  /* set while it is in a backlog */
 } mca_btl_ib_buffer_t;
 
 typedef struct mca_btl_ib_pool {

@@ -1,10 +1,13 @@
-/* usage: mpirun -n 3 communicators first_messages count=N
- * In a session, ob1 answers the first message on each communicator with a short one of its own, and
- * writes past that one's end when it arrives. Here many such answers are packed together. */
+/* usage: mpirun -n 3 communicators first_messages|late_reply count=N [seconds=N]
+ * In a session, ob1 replies to the first message on each communicator with a short one of its own.
+ *
+ * first_messages: ob1 writes past a reply's end when it arrives. Here many are packed together.
+ * late_reply: the sender has finalized before the receiver replies, and the receiver goes on. */
 #include "scenario.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #if OMPI_MAJOR_VERSION >= 5
 /* Making a communicator takes messages to and from rank 0, so these go between the other two. */
@@ -30,30 +33,52 @@ static void first_messages(const MPI_Comm *comms, int count)
     free(requests);
 }
 
+static void late_reply(MPI_Comm comm)
+{
+    int number = 1 == job.rank ? 7 : 0;
+    if (1 == job.rank) {
+        MPI_Send(&number, 1, MPI_INT, 2, 0, comm);
+        return;
+    }
+    event_wait("finalized", 1);
+    MPI_Recv(&number, 1, MPI_INT, 1, 0, comm, MPI_STATUS_IGNORE);
+    progress_seconds(argument("seconds"));
+    printf("received %d, and went on\n", number);
+}
+
 int main(int argc, char **argv)
 {
-    (void) scenario_parse(argc, argv);
-    options.sessions = 1;
-    job_start(false);
+    bool late = 0 == strcmp("late_reply", scenario_parse(argc, argv));
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Group_rank(group, &job.rank);
     int count = argument("count");
     MPI_Comm *comms = allocate((size_t) count, sizeof(MPI_Comm));
-    MPI_Group group;
-    MPI_Comm_group(job.comm, &group);
     for (int i = 0; i < count; i++) {
         char name[32];
         (void) snprintf(name, sizeof(name), "number %d", i);
         MPI_Comm_create_from_group(group, name, MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comms[i]);
     }
-    if (0 != job.rank) {
+    job.comm = comms[0];
+    if (0 != job.rank && late) {
+        late_reply(job.comm);
+    } else if (0 != job.rank) {
         first_messages(comms, count);
     }
-    MPI_Barrier(job.comm);
+    if (!late) {
+        MPI_Barrier(job.comm);
+    }
     for (int i = 0; i < count; i++) {
         MPI_Comm_free(&comms[i]);
     }
     MPI_Group_free(&group);
     free(comms);
-    job_finalize();
+    MPI_Session_finalize(&session);
+    if (1 == job.rank) {
+        event_send("finalized", 2);
+    }
     return 0 == verdict_failures() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 #else

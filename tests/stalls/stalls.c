@@ -13,6 +13,8 @@ static const test_t tests[] = {
     {"large_receiver", stop_large_receiver, 0},
     {"in_flight", stop_in_flight, 0},
     {"at_finalize", stop_at_finalize, TEST_FINALIZES},
+    {"peer_leaves", stop_while_peer_leaves, TEST_FIRST | TEST_FINALIZES},
+    {"many", stop_many, TEST_FIRST},
     {"stop_then_die", stop_then_die, TEST_FIRST},
     {"never_reached", never_reached, TEST_FIRST},
     {"replies", replies, 0},

@@ -20,6 +20,8 @@ void stop_large_sender(void);
 void stop_large_receiver(void);
 void stop_in_flight(void);
 void stop_at_finalize(void);
+void stop_while_peer_leaves(void);
+void stop_many(void);
 void stop_then_die(void);
 void never_reached(void);
 

@@ -1,9 +1,11 @@
 /* A rank is stopped for `seconds`, which is longer than the recovery timeout. */
 #include "stalls.h"
 
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #define SMALL 8
 
@@ -161,6 +163,59 @@ void stop_at_finalize(void)
         }
     }
     job_finalize();
+}
+
+/* Rank 1 makes the connection, and is stopped while rank 0 finalizes. It then goes on alone. */
+void stop_while_peer_leaves(void)
+{
+    if (0 == job.rank) {
+        receive_checked(1, 0, SMALL, 0);
+        await_stop(1);
+    } else {
+        message_t message = message_send(0, 0, SMALL, 0);
+        message_finish(&message);
+        progress_seconds(0.5);
+        announce_stop(0, argument("stop"), SIGCONT);
+        progress_seconds(options.seconds);
+    }
+    job_finalize();
+}
+
+static int count_tcp_sockets(void)
+{
+    int count = 0;
+    for (int fd = 0; fd < 1024; fd++) {
+        int protocol = 0;
+        socklen_t size = sizeof(protocol);
+        count += 0 == getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &size)
+                 && IPPROTO_TCP == protocol;
+    }
+    return count;
+}
+
+/* Rank 0 waits for all the others, and keeps sockets for only some of them. */
+void stop_many(void)
+{
+    if (0 != job.rank) {
+        event_wait("started", 0);
+        announce_stop(0, options.seconds, SIGCONT);
+        receive_checked(0, 0, SMALL, 0);
+        return;
+    }
+    int before = count_tcp_sockets();
+    for (int rank = 1; rank < job.size; rank++) {
+        event_send("started", rank);
+    }
+    message_t *messages = allocate((size_t) job.size - 1, sizeof(*messages));
+    for (int rank = 1; rank < job.size; rank++) {
+        await_stop(rank);
+        messages[rank - 1] = message_send(rank, 0, SMALL, 0);
+    }
+    progress_seconds(options.seconds / 3);
+    int used = count_tcp_sockets() - before;
+    EXPECT(0 < used && used <= 16, "%d sockets are open for %d peers", used, job.size - 1);
+    messages_finish(messages, job.size - 1);
+    free(messages);
 }
 
 /* Rank 0 must wait while its peer is stopped, and end the job once it is dead. */
