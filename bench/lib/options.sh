@@ -72,6 +72,7 @@ read_options() {
         *) die "unknown option '$1'; see --help" ;;
         esac
         case $1 in
+        --bed) testbed=$2 ;;
         --contenders) read_list contenders "$2" "${all_contenders[@]}" ;;
         --measures) read_list measures "$2" "${all_measures[@]}" ;;
         --sizes) read_list sizes "$2" && ranges=$(as_ranges "${sizes[@]}") || exit ;;
