@@ -211,7 +211,7 @@ void stop_many(void)
         await_stop(rank);
         messages[rank - 1] = message_send(rank, 0, SMALL, 0);
     }
-    progress_seconds(options.seconds / 3);
+    progress_seconds(options.seconds / 3.0);
     int used = count_tcp_sockets() - before;
     EXPECT(0 < used && used <= 16, "%d sockets are open for %d peers", used, job.size - 1);
     messages_finish(messages, job.size - 1);
