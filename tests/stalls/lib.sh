@@ -28,6 +28,7 @@ trixie_rig() {
     build_own_folder
     on_rig trixie "$@"
 }
+holds rig trixie_rig
 
 build_own_folder() {
     local folder=${CASE_FILE%/*}
