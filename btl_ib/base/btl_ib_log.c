@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 static int verbose_stream = -1;
@@ -60,12 +61,20 @@ void mca_btl_ib_append_cause(mca_btl_ib_text_t *text, mca_btl_ib_cause_t cause)
     }
 }
 
+/* One write, so that the lines of several ranks do not mix. From glibc 2.37 on, fprintf writes to
+ * stderr in pieces of 128 bytes. */
+static void write_line(const mca_btl_ib_text_t *line)
+{
+    struct iovec parts[] = {{(void *) line->text, line->length}, {"\n", 1}};
+    (void) !TEMP_FAILURE_RETRY(writev(STDERR_FILENO, parts, 2));
+}
+
 void mca_btl_ib_say(const char *format, ...)
 {
     mca_btl_ib_text_t line = {0};
+    mca_btl_ib_append(&line, "btl/ib: ");
     APPEND_ARGUMENTS(&line, format);
-    /* One write, so that the lines of several ranks do not mix. */
-    (void) fprintf(stderr, "btl/ib: %s\n", line.text);
+    write_line(&line);
 }
 
 /* Ranks of one host can differ in their settings, so the first to have a line claims it, by a file
@@ -102,10 +111,13 @@ void mca_btl_ib_explain(const char *format, ...)
         return;
     }
     mca_btl_ib_text_t line = {0};
+    if (avoid_opal) {
+        mca_btl_ib_append(&line, "[%s:%05d] ", mca_btl_ib_host(), getpid());
+    }
     mca_btl_ib_append(&line, "btl/ib: rank %u: ", OPAL_PROC_MY_NAME.vpid);
     APPEND_ARGUMENTS(&line, format);
     if (avoid_opal) {
-        (void) fprintf(stderr, "[%s:%05d] %s\n", mca_btl_ib_host(), getpid(), line.text);
+        write_line(&line);
     } else {
         opal_output(verbose_stream, "%s", line.text);
     }

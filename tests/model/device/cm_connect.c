@@ -165,9 +165,16 @@ static const struct effect *stall_of(const struct rdma_cm_id *id)
                : fault_fires(FAULT_CM_STALL, "connect", adapter_of(id->verbs), id->port_num);
 }
 
-static void wait_out(const struct effect *stall)
+/* Cancellation acts between the naps, because ThreadSanitizer fails if it acts inside poll. */
+static void wait_out(const struct effect *stall, int cancellable)
 {
-    (void) poll(NULL, 0, (int) (stall->duration / MILLISECOND));
+    enum { NAP = 20 };
+    for (int left = (int) (stall->duration / MILLISECOND); left > 0; left -= NAP) {
+        (void) poll(NULL, 0, left < NAP ? left : NAP);
+        pthread_setcancelstate(cancellable, NULL);
+        pthread_testcancel();
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    }
 }
 
 /* A thread can be cancelled while it waits for TCP, or else only once the work is done. */
@@ -177,12 +184,12 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
     const struct effect *stall = stall_of(id);
     if (NULL != stall && FATE_LATE != stall->fate) {
+        wait_out(stall, cancellable);
         pthread_setcancelstate(cancellable, NULL);
-        wait_out(stall);
         return cm_result(ETIMEDOUT);
     }
     if (NULL != stall) {
-        wait_out(stall);
+        wait_out(stall, PTHREAD_CANCEL_DISABLE);
     }
     int result = send_request(id, conn_param);
     pthread_setcancelstate(cancellable, NULL);
