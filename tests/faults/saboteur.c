@@ -128,8 +128,16 @@ static void spoil_request(mca_btl_ib_handshake_t *request, uint32_t *length)
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **refused)
 {
     static int packets;
+    static uint32_t mute_qp;
+    if (0 == request->num_sge && 0 == mute_qp && is("no_ready_to_use")) {
+        mute_qp = qp->qp_num;
+    }
+    /* Any later packet would stand in for the ready-to-use packet, so those are lost too. */
+    if (mute_qp == qp->qp_num && IBV_QPS_ERR != qp->state) {
+        return 0;
+    }
     if (0 == request->num_sge) {
-        return is("no_ready_to_use") && 0 == packets++ ? 0 : real.post_send(qp, request, refused);
+        return real.post_send(qp, request, refused);
     }
     struct ibv_sge *sge = request->sg_list;
     if (IBV_QPT_UD == qp->qp_type) {
@@ -138,8 +146,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
     } else if (IBV_WR_RDMA_WRITE == request->opcode && is("ring")) {
         char *end = (char *) bytes_of(request) + sge->length;
         memset(end - sizeof(mca_btl_ib_stamp_t), 0xff, sizeof(uint32_t));
-    } else if (is("slow_first_failure")
-               || (is("slow_failure") && IBV_WR_SEND == request->opcode && ++packets >= VICTIM)) {
+    } else if (IBV_WR_SEND == request->opcode
+               && (is("slow_first_failure") || (is("slow_failure") && ++packets >= VICTIM))) {
         usleep(1100000);
         *refused = request;
         return EIO;
