@@ -79,13 +79,13 @@ void mca_btl_ib_say(const char *format, ...)
 
 /* Ranks of one host can differ in their settings, so the first to have a line claims it, by a file
  * in the folder that Open MPI keeps for the job on this host. */
-static bool is_first_to_say(const char *line)
+bool mca_btl_ib_is_first_to_say(const char *subject)
 {
     if (NULL == opal_process_info.job_session_dir) {
         return 0 == opal_process_info.my_local_rank;
     }
     uint32_t hash;
-    OPAL_HASH_STR(line, hash);
+    OPAL_HASH_STR(subject, hash);
     mca_btl_ib_text_t path = {0};
     mca_btl_ib_append(&path, "%s/btl_ib.%x", opal_process_info.job_session_dir, hash);
     return 0 == mknod(path.text, S_IFREG | S_IRUSR, 0) || EEXIST != errno;
@@ -95,7 +95,7 @@ void mca_btl_ib_say_once_per_host(const char *format, ...)
 {
     mca_btl_ib_text_t line = {0};
     APPEND_ARGUMENTS(&line, format);
-    if (is_first_to_say(line.text)) {
+    if (mca_btl_ib_is_first_to_say(line.text)) {
         mca_btl_ib_say("host %s: %s", mca_btl_ib_host(), line.text);
     }
 }

@@ -28,6 +28,8 @@ void mca_btl_ib_log_avoid_opal(void);
 void mca_btl_ib_say(const char *format, ...) BTL_IB_PRINTF(1);
 /* The same, for what every rank of a host would say alike. */
 void mca_btl_ib_say_once_per_host(const char *format, ...) BTL_IB_PRINTF(1);
+/* True for one rank of a host. For a line whose figures differ from rank to rank. */
+bool mca_btl_ib_is_first_to_say(const char *subject);
 /* A choice and its reason, shown from btl_base_verbose 10. */
 void mca_btl_ib_explain(const char *format, ...) BTL_IB_PRINTF(1);
 bool mca_btl_ib_explaining(void);

@@ -280,9 +280,11 @@ BTL_IB_COLD static void tell_of_limit(size_t size, bool window)
         return;
     }
     cache.told_of_limit = true;
-    mca_btl_ib_say_once_per_host(
-        "cannot pin the buffers of some messages, so they are copied, which costs speed. %s",
-        advice.text);
+    if (mca_btl_ib_is_first_to_say("copies")) {
+        mca_btl_ib_say("host %s: cannot pin the buffers of some messages, so they are copied, "
+                       "which costs speed. %s",
+                       mca_btl_ib_host(), advice.text);
+    }
 }
 
 /* Returns an error number. */
