@@ -36,12 +36,13 @@ static void on_sent(mca_btl_ib_completion_t *completion)
     mca_btl_ib_message_t *message = (mca_btl_ib_message_t *) completion;
     descriptor_t *descriptor = (void *) message->user;
     bool ours = descriptor->base.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
-    /* Told that a reply has failed, ob1 would take its callback's data for a send request. */
-    int status = completion->failed && !descriptor->is_reply ? OPAL_ERR_UNREACH : OPAL_SUCCESS;
-    if (NULL != descriptor->base.des_cbfunc && !mca_btl_ib_finalizing) {
+    /* ob1 is never told of a failure. ULFM fails the requests of a lost peer by itself, and a
+     * callback for one of those ends the job. A reply's callback touches no request. */
+    bool tell = !completion->failed || descriptor->is_reply;
+    if (tell && NULL != descriptor->base.des_cbfunc && !mca_btl_ib_finalizing) {
         BTL_IB_UNLOCK();
         descriptor->base.des_cbfunc(&mca_btl_ib_module, mca_btl_ib_to_btl(descriptor->endpoint),
-                                    &descriptor->base, status);
+                                    &descriptor->base, OPAL_SUCCESS);
         BTL_IB_LOCK();
     }
     if (ours) {

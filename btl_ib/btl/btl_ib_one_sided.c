@@ -26,7 +26,6 @@ typedef struct {
     mca_btl_ib_handle_t *handle;
     mca_btl_base_rdma_completion_fn_t function;
     void *context, *data;
-    bool is_get;
 } callback_t;
 
 static opal_free_list_t callbacks; /* under the lock */
@@ -80,8 +79,8 @@ static callback_t *callback_of(mca_btl_ib_completion_t *completion)
     return (void *) ((char *) completion - offsetof(callback_t, completion));
 }
 
-/* Only a job under ULFM gets here. osc/rdma would take a failure for a success. ob1 does not wait
- * for a get: it has completed the receive already, and may have reused the request. */
+/* Only a job under ULFM gets here. osc/rdma would take a failure for a success. ob1 is not told:
+ * ULFM fails the request by itself, after which ob1 may reuse it. */
 BTL_IB_COLD static void on_failure(const callback_t *callback)
 {
     if (uses_windows) {
@@ -92,9 +91,6 @@ BTL_IB_COLD static void on_failure(const callback_t *callback)
                           mca_btl_ib_host(), OPAL_PROC_MY_NAME.vpid,
                           mca_btl_ib_endpoint_name(mca_btl_ib_from_btl(callback->endpoint)).vpid);
         mca_btl_ib_on_fault(NULL, line.text);
-    } else if (!callback->is_get) {
-        callback->function(&mca_btl_ib_module, callback->endpoint, callback->local,
-                           callback->handle, callback->context, callback->data, OPAL_ERR_UNREACH);
     }
 }
 
@@ -132,7 +128,6 @@ BTL_IB_INLINE bool begin(mca_btl_ib_operation_t *operation, mca_btl_ib_btl_endpo
     callback->function = function;
     callback->context = context;
     callback->data = data;
-    callback->is_get = false;
     const mca_btl_ib_region_t *region = (mca_btl_ib_region_t *) local_handle;
     *operation = (mca_btl_ib_operation_t){.endpoint = mca_btl_ib_from_btl(endpoint),
                                           .local = local,
@@ -170,7 +165,6 @@ static int get(mca_btl_base_module_t *module, mca_btl_ib_btl_endpoint_t *endpoin
                data)) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
-    callback_of(operation.completion)->is_get = true;
     mca_btl_ib_get(&operation, size);
     BTL_IB_UNLOCK();
     return OPAL_SUCCESS;
