@@ -223,7 +223,7 @@ bool mca_btl_ib_run_timers(void)
     pending |= mca_btl_ib_run_bounce_timer();
     mca_btl_ib_run_departure_timers();
     return pending || mca_btl_ib_segments_wait() || mca_btl_ib_background_segments > 0
-           || mca_btl_ib_connect_is_busy() || srq_awaits_arming()
+           || mca_btl_ib_connect_is_busy() || srq_awaits_arming() || mca_btl_ib_cqs_await_arming()
            || 0 != (mca_btl_ib_due & BTL_IB_DUE_FOR_ANY_THREAD);
 }
 

@@ -68,6 +68,7 @@ static void take_turn(void)
     mca_btl_ib_handle_events();
     if (computing) {
         arm_srqs();
+        mca_btl_ib_cqs_arm();
     }
     polls += poll_until_idle();
     bool pending = mca_btl_ib_run_timers() || polls >= MOST_POLLS || mca_btl_ib_holds_too_much();

@@ -11,11 +11,19 @@
 enum {
     FIRST_SIZE = 2047, /* drivers add one and round up to a power of two */
     ENTRY_BYTES = 64,
-    SOLICITED_ONLY = 1,
+    SOFT_IWARP_VENDOR = 0x626d74,
 };
 
 mca_btl_ib_cq_t *mca_btl_ib_cqs;
 static struct ibv_comp_channel *channels[BTL_IB_MAX_PORTS];
+static bool await_arming;
+
+/* Soft-iWARP raises no event for a solicited receive (siw_rqe_complete in the kernel), and no
+ * attribute says so. Its queues are armed for every completion instead. */
+static bool has_solicited_events(const mca_btl_ib_device_t *device)
+{
+    return SOFT_IWARP_VENDOR != device->limits.vendor_id;
+}
 
 static int doubled(const mca_btl_ib_device_t *device, int size)
 {
@@ -50,7 +58,7 @@ static mca_btl_ib_cq_t *create(mca_btl_ib_device_t *device, int size, mca_btl_ib
         return NULL;
     }
     mca_btl_ib_count_queue_bytes(bytes);
-    (void) ibv_req_notify_cq(cq->verbs, SOLICITED_ONLY);
+    (void) ibv_req_notify_cq(cq->verbs, has_solicited_events(device));
     cq->device = device;
     cq->size = size;
     /* Every shared buffer may complete on any one queue. */
@@ -115,8 +123,25 @@ void mca_btl_ib_cq_take_events(const mca_btl_ib_device_t *device)
     void *context;
     while (0 == ibv_get_cq_event(channels[device->index], &cq, &context)) {
         ibv_ack_cq_events(cq, 1);
-        (void) ibv_req_notify_cq(cq, SOLICITED_ONLY);
+        if (has_solicited_events(device)) {
+            (void) ibv_req_notify_cq(cq, true);
+        } else {
+            await_arming = true;
+        }
     }
+}
+
+bool mca_btl_ib_cqs_await_arming(void)
+{
+    return await_arming;
+}
+
+void mca_btl_ib_cqs_arm(void)
+{
+    for (mca_btl_ib_cq_t *cq = mca_btl_ib_cqs; await_arming && NULL != cq; cq = cq->next) {
+        (void) ibv_req_notify_cq(cq->verbs, has_solicited_events(cq->device));
+    }
+    await_arming = false;
 }
 
 void mca_btl_ib_cqs_close(void)

@@ -35,6 +35,9 @@ int mca_btl_ib_cqs_open(mca_btl_ib_cause_t *cause);
 int mca_btl_ib_cq_event_fd(const mca_btl_ib_device_t *device);
 /* Acknowledges the device's events, and asks for the next. The caller must then poll. */
 void mca_btl_ib_cq_take_events(const mca_btl_ib_device_t *device);
+/* A queue that raises an event for every completion is armed again only once the rank computes. */
+bool mca_btl_ib_cqs_await_arming(void);
+void mca_btl_ib_cqs_arm(void);
 void mca_btl_ib_cqs_close(void);
 
 #endif
