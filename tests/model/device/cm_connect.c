@@ -168,7 +168,9 @@ static const struct effect *stall_of(const struct rdma_cm_id *id)
 /* Cancellation acts between the naps, because ThreadSanitizer fails if it acts inside poll. */
 static void wait_out(const struct effect *stall, int cancellable)
 {
-    enum { NAP = 20 };
+    enum {
+        NAP = 20
+    };
     for (int left = (int) (stall->duration / MILLISECOND); left > 0; left -= NAP) {
         (void) poll(NULL, 0, left < NAP ? left : NAP);
         pthread_setcancelstate(cancellable, NULL);
