@@ -2,6 +2,7 @@
 # configure.ac sets (folders, OPAL's library, coverage) are empty.
 
 include $(srcdir)/btl_ib/Makefile.sources
+include $(srcdir)/osc_ib/Makefile.sources
 
 SUBDIRS = . $(btl_ib_product_dirs)
 DIST_SUBDIRS = $(btl_ib_product_dirs) $(btl_ib_test_dirs)
@@ -26,16 +27,25 @@ mca_btl_ib_la_LIBADD = libmca_btl_ib.la $(btl_ib_opal_LIBS)
 # With -z now, a missing symbol makes Open MPI skip the component, and not die at the first call.
 # With -z nodelete, the component can count MPI sessions.
 mca_btl_ib_la_LDFLAGS = -module -avoid-version -Wl,-z,now,-z,nodelete $(AM_LDFLAGS)
+
+# Inside Open MPI this folder is built before libmpi, so there osc_ib/Makefile.am does this.
+if BTL_IB_STANDALONE
+mcacomponent_LTLIBRARIES += mca_osc_ib.la
+mca_osc_ib_la_SOURCES = $(osc_ib_sources)
+mca_osc_ib_la_LIBADD = $(MPI_LIBS) $(btl_ib_opal_LIBS) -ldl
+# With -z nodelete, the core can still complete what a window has left when it closes.
+mca_osc_ib_la_LDFLAGS = -module -avoid-version -Wl,-z,now,-z,nodelete
+endif
 endif
 
-# Open MPI has no use for libtool's .la file.
+# Open MPI has no use for libtool's .la files.
 install-data-hook:
-	rm -f '$(DESTDIR)$(opallibdir)/mca_btl_ib.la'
+	rm -f '$(DESTDIR)$(opallibdir)/mca_btl_ib.la' '$(DESTDIR)$(opallibdir)/mca_osc_ib.la'
 	@test -z '$(btl_ib_parameter_file)' || \
 	    $(srcdir)/tools/search-path add '$(DESTDIR)$(btl_ib_parameter_file)'
 
 uninstall-hook:
-	rm -f '$(DESTDIR)$(opallibdir)/mca_btl_ib.so'
+	rm -f '$(DESTDIR)$(opallibdir)/mca_btl_ib.so' '$(DESTDIR)$(opallibdir)/mca_osc_ib.so'
 	@test -z '$(btl_ib_parameter_file)' || \
 	    $(srcdir)/tools/search-path remove '$(DESTDIR)$(btl_ib_parameter_file)'
 

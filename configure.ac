@@ -19,6 +19,7 @@ AS_IF([test -n "$btl_ib_problem"], [AC_MSG_ERROR([$btl_ib_problem])])
 BTL_IB_CHECK_OPEN_MPI
 BTL_IB_DEVELOPER_OPTIONS
 AM_CONDITIONAL([MCA_BUILD_opal_btl_ib_DSO], [true])
+AM_CONDITIONAL([BTL_IB_STANDALONE], [true])
 
 # Every folder with a Makefile.am is part of this build. Only tools/ is part of the product.
 m4_define([BTL_IB_FOLDERS],

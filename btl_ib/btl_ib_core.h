@@ -34,6 +34,7 @@ typedef struct {
  */
 enum {
     BTL_IB_FIRST_FREE_TAG = 0xc0,
+    BTL_IB_WINDOW_TAGS = 0xfc, /* osc ib has two */
     BTL_IB_FIRST_CORE_TAG = 0xfe,
 };
 
@@ -91,7 +92,7 @@ enum {
     BTL_IB_LOCAL_WRITE = 1 << 0,
     BTL_IB_REMOTE_READ = 1 << 1,
     BTL_IB_REMOTE_WRITE = 1 << 2,
-    BTL_IB_REMOTE_ATOMIC = 1 << 3, /* marks a window */
+    BTL_IB_REMOTE_ATOMIC = 1 << 3, /* marks a window of osc/rdma, which must be pinned */
 };
 
 /* The two ends of a put, get or atomic. The core copies what it needs before the call returns. */
@@ -169,9 +170,11 @@ void mca_btl_ib_complete(mca_btl_ib_completion_t *completion);
 /* With or without the lock. NULL with errno set if the memory cannot be pinned. */
 mca_btl_ib_region_t *mca_btl_ib_register(void *base, size_t size, unsigned access);
 void mca_btl_ib_deregister(mca_btl_ib_region_t *region);
-/* With or without the lock. The window that holds the eight bytes at `address`, or NULL. It stays
- * registered until the caller deregisters it. */
-mca_btl_ib_region_t *mca_btl_ib_hold_window_at(uint64_t address);
+/* The same for memory that peers read and write until it is deregistered. It leaves room for
+ * messages, and says nothing if there is none; errno is then ENOMEM. */
+mca_btl_ib_region_t *mca_btl_ib_register_window(void *base, size_t size);
+/* With or without the lock. Tells the user of that shortage, once for each host. */
+void mca_btl_ib_tell_of_unpinned_window(size_t size);
 /* Without a local region, the data goes through a bounce buffer. */
 void mca_btl_ib_put(const mca_btl_ib_operation_t *operation, size_t size);
 void mca_btl_ib_get(const mca_btl_ib_operation_t *operation, size_t size);
@@ -180,6 +183,8 @@ void mca_btl_ib_get(const mca_btl_ib_operation_t *operation, size_t size);
 void mca_btl_ib_fetch_add(const mca_btl_ib_operation_t *operation, uint64_t operand);
 void mca_btl_ib_compare_swap(const mca_btl_ib_operation_t *operation, uint64_t compare,
                              uint64_t value);
+/* Counts an atomic operation that the caller has sent as a message of its own. */
+void mca_btl_ib_count_atomic(mca_btl_ib_endpoint_t *endpoint);
 
 /* The table, and the lock */
 
@@ -191,13 +196,13 @@ void mca_btl_ib_lock_wait(atomic_int *lock);
     CALL(lock_wait) CALL(endpoint_get) CALL(endpoint_name) CALL(max_message) CALL(listen)          \
     CALL(progress) CALL(set_handler) CALL(reject) CALL(reserve_buffer) CALL(commit)                \
     CALL(message_alloc) CALL(message_free) CALL(send) CALL(would_wait) CALL(backlog_bytes)         \
-    CALL(solicit) CALL(complete) CALL(deregister) CALL(hold_window_at) CALL(put) CALL(get)         \
-    CALL(fetch_add) CALL(compare_swap) CALL(watch_peers)
+    CALL(solicit) CALL(complete) CALL(deregister) CALL(register_window) CALL(put) CALL(get)         \
+    CALL(fetch_add) CALL(compare_swap) CALL(watch_peers) CALL(tell_of_unpinned_window) CALL(count_atomic)
 /* clang-format on */
 #define BTL_IB_CORE_MEMBER(name) __typeof__(mca_btl_ib_##name) *(name);
 
 enum {
-    BTL_IB_CORE_VERSION = 1
+    BTL_IB_CORE_VERSION = 2
 };
 
 typedef struct {

@@ -46,7 +46,7 @@ Run its configure with the options that "ompi_info --config" shows.])])
               [AC_MSG_ERROR([$ompi_headers holds Open MPI $ompi_tree_version, but $ompi_version is installed.])])
         ompi_srcdir=`sed -n 's/^abs_top_srcdir = //p' "$ompi_headers/Makefile"`
         ompi_flags=`sed -n "/^CPPFLAGS = /{s///;s|..top_srcdir.|$ompi_srcdir|g;s|..top_builddir.|$ompi_headers|g;p;}" "$ompi_headers/Makefile"`
-        ompi_flags="-I$ompi_headers/opal/include $ompi_flags"
+        ompi_flags="-I$ompi_headers/opal/include -I$ompi_headers/ompi/include $ompi_flags"
     ], [
         ompi_headers=_BTL_IB_OMPI_PATH([pkgincludedir])
         AS_IF([test ! -f "$ompi_headers/opal/mca/btl/btl.h"],
@@ -62,7 +62,7 @@ or install an Open MPI configured with --with-devel-headers.])])
 AC_DEFUN([_BTL_IB_CHOOSE_COMPONENTDIR], [
     AC_ARG_WITH([componentdir],
                 [AS_HELP_STRING([--with-componentdir=DIR],
-                                [install mca_btl_ib.so in DIR, such as ~/.openmpi/components
+                                [install the components in DIR, such as ~/.openmpi/components
                                  (default: among Open MPI's own components)])])
     AS_CASE([$with_componentdir], [yes | no], [AC_MSG_ERROR([--with-componentdir needs a folder.])])
     BTL_IB_CLEAN_FOLDER([with_componentdir])

@@ -43,9 +43,8 @@ bool mca_btl_ib_maps_next(FILE *maps, uintptr_t address, mca_btl_ib_map_t *map)
         return false;
     }
     const char *name = rest + name_at;
-    map->shared = 's' == sharing;
     map->heap = starts_with(name, "[heap]");
-    map->anonymous = !map->shared
+    map->anonymous = 's' != sharing
                      && ('\0' == *name || map->heap || starts_with(name, "[stack]")
                          || starts_with(name, "[anon:") || starts_with(name, "/anon_hugepage "));
     return true;

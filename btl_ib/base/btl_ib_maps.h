@@ -8,7 +8,6 @@
 
 typedef struct {
     uintptr_t start, end;
-    bool shared;
     bool anonymous; /* and private, so that no file or other process can take its pages away */
     bool heap;
 } mca_btl_ib_map_t;

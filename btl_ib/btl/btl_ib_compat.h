@@ -25,9 +25,6 @@
 #    define MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION 0
 #endif
 
-/* Up to 4.1.4; btl_ib_own_lock.c has the story. */
-#define BTL_IB_OSC_RDMA_LOCKS_ITSELF (4 == OPAL_MAJOR_VERSION && OPAL_RELEASE_VERSION <= 4)
-
 /* From 5.0 on, ob1 puts a communicator's name in front of the first messages on it. The receiver
  * replies with a message that holds the name alone, so that later ones can use a short number. */
 enum {
@@ -77,20 +74,6 @@ BTL_IB_INLINE void mca_btl_ib_dispatch(mca_btl_base_module_t *module,
     descriptor.des_segments = &segment;
     descriptor.des_segment_count = 1;
     handler->cbfunc(module, tag, &descriptor, handler->cbdata);
-#endif
-}
-
-/* From 4.1.5 until 6.0, osc/rdma lets a rank that is alone on its host compare and swap in its own
- * window by plain loads and stores, while others use the adapter (Open MPI's pull request 14407).
- * This parameter sends it to the adapter too. From 4.1.1 on it has no other effect. */
-static inline void mca_btl_ib_keep_own_swaps_atomic(void)
-{
-#if 5 == OPAL_MAJOR_VERSION || (4 == OPAL_MAJOR_VERSION && OPAL_RELEASE_VERSION > 0)
-    const mca_base_var_t *by_adapter;
-    int index = mca_base_var_find("ompi", "osc", "rdma", "acc_single_intrinsic");
-    if (OPAL_SUCCESS == mca_base_var_get(index, &by_adapter)) {
-        *(bool *) by_adapter->mbv_storage = true; /* mca_base_var_set_value refuses it */
-    }
 #endif
 }
 

@@ -3,47 +3,35 @@
 #include "btl_ib/btl/btl_ib_module.h"
 #include "btl_ib/btl/btl_ib_params.h"
 #include "btl_ib/btl/btl_ib_pvars.h"
+#include "btl_ib/btl/btl_ib_release.h"
 
-#include "opal/datatype/opal_convertor.h"
 #include "opal/mca/btl/base/base.h"
-#include "opal/runtime/opal.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Open MPI loads any BTL into any version, though their structs differ. A packager may have
- * replaced the version string; what does not parse passes. */
-static bool is_our_version(void)
+static bool fits_this_open_mpi(void)
 {
-    char *end;
-    long major = strtol(opal_version_string, &end, 10);
-    if (end == opal_version_string || '.' != *end
-        || (OPAL_MAJOR_VERSION == major && OPAL_MINOR_VERSION == strtol(end + 1, NULL, 10))) {
-        return true;
+    if (!mca_btl_ib_is_our_version()) {
+        mca_btl_ib_say(
+            "this mca_btl_ib.so was built for Open MPI %d.%d and cannot run in %s; build it "
+            "again against this Open MPI",
+            OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, opal_version_string);
+        return false;
     }
-    mca_btl_ib_say("this mca_btl_ib.so was built for Open MPI %d.%d and cannot run in %s; build it "
-                   "again against this Open MPI",
-                   OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, opal_version_string);
-    return false;
-}
-
-/* --enable-debug and --with-cuda change the structs within one version. */
-static bool has_our_layout(void)
-{
-    if (sizeof(opal_free_list_t) == OBJ_CLASS(opal_free_list_t)->cls_sizeof
-        && sizeof(opal_convertor_t) == OBJ_CLASS(opal_convertor_t)->cls_sizeof) {
-        return true;
+    if (!mca_btl_ib_has_our_layout()) {
+        mca_btl_ib_say("this mca_btl_ib.so was built for an Open MPI %d.%d with other configure "
+                       "options, such as --enable-debug; build it again against this Open MPI",
+                       OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
+        return false;
     }
-    mca_btl_ib_say("this mca_btl_ib.so was built for an Open MPI %d.%d with other configure "
-                   "options, such as --enable-debug; build it again against this Open MPI",
-                   OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
-    return false;
+    return true;
 }
 
 /* ompi_info calls this too, so it touches no hardware. */
 static int component_register(void)
 {
-    if (!is_our_version() || !has_our_layout()) {
+    if (!fits_this_open_mpi()) {
         return OPAL_ERR_NOT_AVAILABLE;
     }
     mca_btl_ib_module_reset();

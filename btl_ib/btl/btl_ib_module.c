@@ -3,7 +3,6 @@
 #include "btl_ib/btl/btl_ib_descriptor.h"
 #include "btl_ib/btl/btl_ib_error.h"
 #include "btl_ib/btl/btl_ib_one_sided.h"
-#include "btl_ib/btl/btl_ib_osc_rdma.h"
 #include "btl_ib/btl/btl_ib_sendi.h"
 
 #include "opal/mca/btl/base/base.h"
@@ -82,7 +81,6 @@ static int add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **
                      mca_btl_ib_btl_endpoint_t **endpoints, opal_bitmap_t *reachable)
 {
     (void) module;
-    mca_btl_ib_keep_own_swaps_atomic(); /* 4.1 opens osc/rdma only after it has started us */
     bool listen = NULL != reachable && expect_peers();
     for (size_t i = 0; i < count; ++i) {
         mca_btl_ib_endpoint_t *endpoint = mca_btl_ib_endpoint_get(procs[i]->proc_name);
@@ -157,12 +155,7 @@ void mca_btl_ib_module_open(void)
     if (0 == module->btl_bandwidth) {
         module->btl_bandwidth = mca_btl_ib_speed();
     }
-    mca_btl_ib_one_sided_describe(module); /* without the entries that an earlier session added */
     mca_btl_ib_one_sided_open();
-    mca_btl_ib_swap_in_own_window(module);
-    if (BTL_IB_OSC_RDMA_LOCKS_ITSELF) {
-        mca_btl_ib_admit_to_own_lock(module);
-    }
     (void) mca_btl_ib_register_error(module, NULL);
     mca_btl_ib_finalizing = false;
     for (int tag = 0; tag < BTL_IB_FIRST_FREE_TAG; ++tag) {

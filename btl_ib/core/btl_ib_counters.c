@@ -28,7 +28,7 @@ static const counter_t counters[] = {
     {TRAFFIC(get_messages), BY_PORT,
      "RDMA reads completed; a large message is read by its receiver"},
     {TRAFFIC(get_bytes), BY_PORT, "Bytes read by RDMA"},
-    {TRAFFIC(atomics), BY_PORT, "Atomic operations completed"},
+    {TRAFFIC(atomics), BY_PORT, "Atomic operations and accumulates, by the adapter or by message"},
     {TRAFFIC(work_requests), OVER_PORTS, "Sends, writes, reads and atomics posted to the adapter"},
     {TRAFFIC(completions), OVER_PORTS, "Completions polled, of sends and of receives"},
     {TRAFFIC(copied_bytes), OVER_PORTS,

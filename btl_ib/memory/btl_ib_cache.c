@@ -14,7 +14,9 @@
 #include <unistd.h>
 
 enum {
-    ACCESS_SETS = BTL_IB_REMOTE_ATOMIC /* of transfers: a window is never cached */
+    ACCESS_SETS = BTL_IB_REMOTE_ATOMIC, /* of transfers: a window is never cached */
+    /* Marks a window that messages can serve instead, so that it keeps to a message's budget. */
+    OPTIONAL_WINDOW = BTL_IB_REMOTE_ATOMIC << 1,
 };
 
 typedef struct entry {
@@ -56,6 +58,11 @@ static bool is_window(unsigned access)
     return access & BTL_IB_REMOTE_ATOMIC;
 }
 
+static bool is_transfer(unsigned access)
+{
+    return access < ACCESS_SETS;
+}
+
 static entries_t *held_list(const entry_t *entry)
 {
     return is_window(entry->access) ? &cache.windows : &cache.transfers;
@@ -77,7 +84,8 @@ static int verbs_access(unsigned wanted, const mca_btl_ib_device_t *device)
     if (is_window(wanted)) {
         return access | (mca_btl_ib_has_atomics(device) ? IBV_ACCESS_REMOTE_ATOMIC : 0);
     }
-    return access | (cache.relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0);
+    return access
+           | (is_transfer(wanted) && cache.relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0);
 }
 
 static void unpin_first(entry_t *entry, int count)
@@ -256,7 +264,7 @@ static bool watch(entry_t *entry)
 static void add_held(entry_t *entry)
 {
     pthread_mutex_lock(&lock);
-    entry->cached = !is_window(entry->access) && watch(entry);
+    entry->cached = is_transfer(entry->access) && watch(entry);
     uncache_changed(); /* those changes are older than the entry */
     if (entry->cached) {
         mca_btl_ib_intervals_insert(&cache.cached[entry->access], &entry->pages);
@@ -298,7 +306,7 @@ static int pin_evicting(entry_t *entry, size_t size)
         mca_btl_ib_note_shortage(BTL_IB_LOCKED_MEMORY, NULL, 0);
         return ENOMEM;
     }
-    if (!window) {
+    if (is_transfer(entry->access)) {
         supersede(entry);
     }
     int error;
@@ -323,7 +331,7 @@ __attribute__((noinline)) static entry_t *hold_new(uintptr_t start, uintptr_t en
         entry->region.on_one_device = true;
         error = pin_evicting(entry, size);
     }
-    if (ENOMEM == error) {
+    if (ENOMEM == error && !(access & OPTIONAL_WINDOW)) {
         tell_of_limit(size, is_window(access));
     } else if (is_window(access)) {
         cache.refused_window = 0;
@@ -338,17 +346,38 @@ __attribute__((noinline)) static entry_t *hold_new(uintptr_t start, uintptr_t en
     return entry;
 }
 
-mca_btl_ib_region_t *mca_btl_ib_register(void *base, size_t size, unsigned access)
+BTL_IB_INLINE mca_btl_ib_region_t *hold(void *base, size_t size, unsigned access)
 {
-    access &= BTL_IB_LOCAL_WRITE | BTL_IB_REMOTE_READ | BTL_IB_REMOTE_WRITE | BTL_IB_REMOTE_ATOMIC;
     if (access & (BTL_IB_REMOTE_WRITE | BTL_IB_REMOTE_ATOMIC)) {
         /* Verbs demands the first, and the read that confirms a put needs the second. */
         access |= BTL_IB_LOCAL_WRITE | BTL_IB_REMOTE_READ;
     }
     uintptr_t start = (uintptr_t) base & ~cache.page_mask;
     uintptr_t end = ((uintptr_t) base + size + cache.page_mask) & ~cache.page_mask;
-    entry_t *entry = is_window(access) ? NULL : hold_cached(start, end, access);
+    entry_t *entry = is_transfer(access) ? hold_cached(start, end, access) : NULL;
     return (mca_btl_ib_region_t *) (NULL != entry ? entry : hold_new(start, end, size, access));
+}
+
+mca_btl_ib_region_t *mca_btl_ib_register(void *base, size_t size, unsigned access)
+{
+    return hold(base, size, access & (OPTIONAL_WINDOW - 1));
+}
+
+mca_btl_ib_region_t *mca_btl_ib_register_window(void *base, size_t size)
+{
+    return hold(base, size, BTL_IB_REMOTE_WRITE | OPTIONAL_WINDOW);
+}
+
+void mca_btl_ib_tell_of_unpinned_window(size_t size)
+{
+    static atomic_bool has_told;
+    if (!atomic_exchange(&has_told, true) && mca_btl_ib_is_first_to_say("window")) {
+        mca_btl_ib_text_t advice = {0};
+        mca_btl_ib_append_shortage(&advice, mca_btl_ib_last_shortage(), "this rank");
+        mca_btl_ib_say("host %s rank %u: cannot pin a window of %zu KiB, so its puts and gets are "
+                       "copied, which costs speed. %s",
+                       mca_btl_ib_host(), OPAL_PROC_MY_NAME.vpid, (size + 1023) >> 10, advice.text);
+    }
 }
 
 void mca_btl_ib_deregister(mca_btl_ib_region_t *region)
@@ -392,21 +421,6 @@ void mca_btl_ib_cache_collect(void)
 static bool holds_word(const entry_t *window, uint64_t address)
 {
     return 0 == address % 8 && window->pages.start <= address && address < window->pages.end;
-}
-
-/* The newest window comes first: an older one at this address may have lost its memory. */
-mca_btl_ib_region_t *mca_btl_ib_hold_window_at(uint64_t address)
-{
-    pthread_mutex_lock(&lock);
-    entry_t *window = TAILQ_FIRST(&cache.windows);
-    while (NULL != window && !holds_word(window, address)) {
-        window = TAILQ_NEXT(window, link);
-    }
-    if (NULL != window) {
-        ++window->holders;
-    }
-    pthread_mutex_unlock(&lock);
-    return (mca_btl_ib_region_t *) window;
 }
 
 bool mca_btl_ib_allows_atomic(const mca_btl_ib_keys_t *keys, uint64_t address)

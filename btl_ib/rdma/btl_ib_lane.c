@@ -326,8 +326,7 @@ void mca_btl_ib_lane_settle(mca_btl_ib_connection_t *connection)
     }
     mca_btl_ib_peer_t *peer = connection->peer;
     mca_btl_ib_segment_t *segment;
-    TAILQ_FOREACH(segment, &lane->posted, link)
-    {
+    TAILQ_FOREACH (segment, &lane->posted, link) {
         if (is_atomic(segment) && !peer->gone) {
             mca_btl_ib_fault(peer, connection->port,
                              "cannot tell whether an atomic operation took place at",
