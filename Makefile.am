@@ -34,7 +34,7 @@ mcacomponent_LTLIBRARIES += mca_osc_ib.la
 mca_osc_ib_la_SOURCES = $(osc_ib_sources)
 mca_osc_ib_la_LIBADD = $(MPI_LIBS) $(btl_ib_opal_LIBS) -ldl
 # With -z nodelete, the core can still complete what a window has left when it closes.
-mca_osc_ib_la_LDFLAGS = -module -avoid-version -Wl,-z,now,-z,nodelete
+mca_osc_ib_la_LDFLAGS = -module -avoid-version -Wl,-z,now,-z,nodelete $(btl_ib_coverage_CFLAGS)
 endif
 endif
 

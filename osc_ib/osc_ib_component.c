@@ -143,6 +143,9 @@ static int component_select(ompi_win_t *win, void **base, size_t size, mca_osc_i
         is_started = true;
     }
     pthread_mutex_unlock(&starting);
+    opal_output_verbose(MCA_BASE_VERBOSE_COMPONENT, ompi_osc_base_framework.framework_output,
+                        "osc/ib: serves a window of %d ranks, %s", ompi_comm_size(comm),
+                        mca_osc_ib_has_core() ? "over ib" : "without ib in this process");
     *model = MPI_WIN_UNIFIED;
     return mca_osc_ib_window_create(win, base, size, unit, comm, info);
 }

@@ -25,7 +25,7 @@ void _exit(int status)
 {
     for (const struct link_map *library = _r_debug.r_map; NULL != library;
          library = library->l_next) {
-        if (NULL != strstr(library->l_name, "/mca_btl_ib.so")) {
+        if (NULL != strstr(library->l_name, "_ib.so")) {
             run_destructors(library);
         }
     }

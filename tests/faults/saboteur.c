@@ -4,6 +4,7 @@
  * $PACKETS_BEFORE_WRAP makes every rank's packet numbers those of a job that has run for days. */
 #include "btl_ib/connect/btl_ib_wire.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
+#include "osc_ib/osc_ib_wire.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -109,6 +110,28 @@ static void misdirect_atomic(mca_btl_ib_header_t *header)
     }
 }
 
+/* Spoils the first request for an accumulate that has a packet to itself. */
+static void spoil_window_request(mca_btl_ib_header_t *header)
+{
+    mca_osc_ib_header_t *request = (void *) (header + 1);
+    mca_osc_ib_run_t *run = (void *) (request + 1);
+    if (BTL_IB_WINDOW_TAGS != header->tag || 0 != (header->flags & BTL_IB_PACKED)
+        || OSC_IB_ACCESS != request->kind || request->op >= OSC_IB_READ) {
+        return;
+    }
+    request->window += is("window_number") ? FAR : 0;
+    request->rank += is("window_rank") ? 2 : 0;
+    request->run_count += is("window_runs") ? FAR : 0;
+    request->op += is("window_op") ? UNKNOWN_KIND : 0;
+    request->type += is("window_type") ? UNKNOWN_KIND : 0;
+    request->kind += is("window_kind") ? OSC_IB_REPLY : 0;
+    run->offset += is("window_beyond") ? 1 << 20 : 0;
+    if (is("window_before")) {
+        *run = (mca_osc_ib_run_t){.length = run->length / 2, .count = 2, .stride = -1};
+    }
+    sabotage = "";
+}
+
 /* The first requests are spoilt, each in its own way; the caller then repeats itself. */
 static void spoil_request(mca_btl_ib_handshake_t *request, uint32_t *length)
 {
@@ -151,6 +174,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
         usleep(1100000);
         *refused = request;
         return EIO;
+    } else if (0 == strncmp(sabotage, "window_", strlen("window_"))) {
+        spoil_window_request(bytes_of(request));
     } else if (is("atomic_beyond") && sge->length > sizeof(mca_btl_ib_header_t)) {
         misdirect_atomic(bytes_of(request));
     } else if (IBV_WR_SEND == request->opcode && sge->length > sizeof(mca_btl_ib_header_t)

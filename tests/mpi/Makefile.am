@@ -13,4 +13,4 @@ mpi_suite_SOURCES = \
 	harness/window.c harness/window.h test_atomics.c test_cache.c test_collectives.c \
 	test_connect.c test_costs.c test_datatypes.c test_dynamic.c test_finalize.c test_floods.c \
 	test_huge.c test_memory.c test_p2p.c test_remap.c test_rma.c test_sleep.c test_soak.c \
-	test_threads.c
+	test_threads.c test_shapes.c test_epochs.c test_windows.c

@@ -34,7 +34,7 @@ whole_suite() {
     fi
     [[ $PROFILE != iwarp ]] || heap=() # the model itself allocates a copy of each message there
     suite_job -n "$1" -t 1500 -- "${@:2}" connect.at_once "${heap[@]}" p2p datatypes collectives \
-        floods sleep costs rma atomics remap memory soak "${spawning[@]}"
+        floods sleep costs rma atomics shapes epochs windows remap memory soak "${spawning[@]}"
     expect_quiet
     suite_job -n "$1" -t 600 -- "${@:2}" threads.first_send threads costs.locks
     expect_quiet

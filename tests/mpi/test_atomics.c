@@ -1,5 +1,4 @@
 /* Accumulates with every operation and type, and counters that every rank contends for. */
-#include "harness/counters.h"
 #include "harness/payload.h"
 #include "harness/window.h"
 
@@ -241,8 +240,8 @@ static uint64_t add_at(const window_t *window, MPI_Aint at, int64_t operand)
     return old;
 }
 
-/* A program's own readers-and-writer lock, kept as osc/rdma keeps its own, must see the truth. The
- * word is also put where 32-bit programs have theirs, and adapters refuse it. */
+/* A program's own readers-and-writer lock. The word is also put where 32-bit programs have theirs,
+ * which is not aligned to its size. */
 static void lock_word(void)
 {
     const uint64_t free_word = 0, writer = UINT64_C(1) << 63;
@@ -266,7 +265,6 @@ static void lock_word(void)
     window_free(&window);
 }
 
-/* With ib installed, osc/rdma takes even a window of one rank, and passes on no handle for it. */
 static void in_own_window(void)
 {
     int64_t *word, before = 5, after = 6, old;
@@ -390,51 +388,9 @@ static void contended_swaps(void)
     }
 }
 
-#define OWN_SWAPS 100
-
-/* How many atomics ib does while rank 0 swaps in its own memory. */
-static count_t atomics_for_own_swaps(window_kind_t kind)
-{
-    window_t window = window_new(kind, sizeof(int64_t));
-    *(int64_t *) window.base = 0;
-    MPI_Win_lock_all(0, window.win);
-    MPI_Barrier(job.comm);
-    count_t before = counter("atomics");
-    for (int64_t value = 1, old = 0; 0 == job.rank && value <= OWN_SWAPS; value++) {
-        int64_t guess = value - 1;
-        MPI_Compare_and_swap(&value, &guess, &old, MPI_INT64_T, 0, 0, window.win);
-        MPI_Win_flush(0, window.win);
-        EXPECT(guess == old, "swap %lld found %lld", (long long) value, (long long) old);
-    }
-    count_t made = counter("atomics") - before;
-    MPI_Barrier(job.comm);
-    MPI_Win_unlock_all(window.win);
-    window_free(&window);
-    return made;
-}
-
-/* A swap by the CPU would race with the adapter's. It shows as two atomics, for osc/rdma's lock. */
-static void own_swaps_take_no_short_cut(void)
-{
-    count_t made = atomics_for_own_swaps(WINDOW_ALLOCATE);
-    EXPECT(made <= OWN_SWAPS, "%llu atomics for %d swaps", made, OWN_SWAPS);
-}
-
-/* They must go as the other ranks' do: by CPU, but through ib in a created window before 4.1.5. */
-static void own_swaps_on_one_host(void)
-{
-    REQUIRE(1 == job_layout.hosts);
-    bool through_ib = 4 == OMPI_MAJOR_VERSION && OMPI_RELEASE_VERSION < 5 && 0 == job.rank;
-    count_t made = atomics_for_own_swaps(WINDOW_CREATE);
-    EXPECT((through_ib ? OWN_SWAPS : 0) == made, "%llu atomics in a created window", made);
-    made = atomics_for_own_swaps(WINDOW_ALLOCATE);
-    EXPECT(0 == made, "%llu atomics in an allocated window", made);
-}
-
 #define MOST_ELEMENTS 16384
 #define EPOCHS        4
 
-/* Some of these fill osc/rdma's own buffer just when it has a lock to release. */
 static void long_accumulates(void)
 {
     static int32_t ones[MOST_ELEMENTS], expected[MOST_ELEMENTS];
@@ -464,14 +420,8 @@ static void long_accumulates(void)
 }
 
 const test_t atomic_tests[] = {
-    {"atomics.operations", every_operation, 0},
-    {"atomics.compare_swap", compare_and_swap, 0},
-    {"atomics.lock_word", lock_word, 0},
-    {"atomics.own_window", in_own_window, TEST_IDLE},
-    {"atomics.counter", exact_counter, 0},
-    {"atomics.contended", contended_swaps, 0},
-    {"atomics.own_swaps", own_swaps_take_no_short_cut, TEST_IDLE},
-    {"atomics.one_host", own_swaps_on_one_host, TEST_IDLE | TEST_BY_NAME},
-    {"atomics.long", long_accumulates, 0},
-    {0},
+    {"atomics.operations", every_operation, 0}, {"atomics.compare_swap", compare_and_swap, 0},
+    {"atomics.lock_word", lock_word, 0},        {"atomics.own_window", in_own_window, TEST_IDLE},
+    {"atomics.counter", exact_counter, 0},      {"atomics.contended", contended_swaps, 0},
+    {"atomics.long", long_accumulates, 0},      {0},
 };

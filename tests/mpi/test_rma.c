@@ -256,8 +256,8 @@ static void access_sleeping_target(const window_t *window)
     free(sends);
 }
 
-/* The target returns to MPI only after the unlock, with its receive buffers long used up. Needs
- * atomics in hardware. Run it before other one-sided tests to make this the first access. */
+/* The target returns to MPI only after the unlock, with its receive buffers long used up.
+ * Run it before other one-sided tests to make this the first access. */
 static void passive_target(void)
 {
     for (window_kind_t kind = 0; kind < WINDOW_KINDS; kind++) {

@@ -1,5 +1,4 @@
-/* Checked two-way traffic of mixed sizes between partners, to run while the fabric fails.
- * It uses no atomics, since a failure during one must end the job. */
+/* Checked two-way traffic of mixed sizes between partners, to run while the fabric fails. */
 #include "harness/counters.h"
 #include "harness/events.h"
 #include "harness/message.h"
@@ -8,14 +7,17 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#define BURST 24
+#define BURST    24
+#define COUNTERS 1500 /* more than one message holds */
 
 /* A window has three areas: one that gets read, and two that puts write in turn. */
 typedef struct {
     window_t window;
     size_t area;
+    window_t counters; /* a word that is swapped, and then some that are added to */
     double last_progress;
     double longest_stall;
 } soak_t;
@@ -78,6 +80,32 @@ static void put_and_get(soak_t *soak, int round)
     buffer_free(out, size);
 }
 
+/* An operation that took effect twice, or not at all, shows in the next one's result. A lock that
+ * did would never be granted again. */
+static void count_under_lock(soak_t *soak, int round)
+{
+    static int64_t ones[COUNTERS], old[COUNTERS];
+    int partner = job_layout.partner;
+    MPI_Win win = soak->counters.win;
+    int64_t expected = round, desired = round + 1, found;
+    for (int i = 0; i < COUNTERS; i++) {
+        ones[i] = 1;
+    }
+    MPI_Win_lock(0 == round % 3 ? MPI_LOCK_SHARED : MPI_LOCK_EXCLUSIVE, partner, 0, win);
+    MPI_Compare_and_swap(&desired, &expected, &found, MPI_INT64_T, partner, 0, win);
+    MPI_Accumulate(ones, COUNTERS, MPI_INT64_T, partner, sizeof(found), COUNTERS, MPI_INT64_T,
+                   MPI_SUM, win);
+    MPI_Get_accumulate(ones, COUNTERS, MPI_INT64_T, old, COUNTERS, MPI_INT64_T, partner,
+                       sizeof(found), COUNTERS, MPI_INT64_T, MPI_SUM, win);
+    MPI_Win_unlock(partner, win);
+    note_progress(soak);
+    EXPECT(expected == found, "round %d's swap found %lld", round, (long long) found);
+    for (int i = 0; i < COUNTERS; i++) {
+        EXPECT(2 * expected + 1 == old[i], "round %d fetched %lld", round, (long long) old[i]);
+    }
+    window_count(&soak->counters, partner, sizeof(found) + 2 * sizeof(ones));
+}
+
 /* Also tells the partner that this round's put is complete. */
 static bool agree_to_go_on(bool willing)
 {
@@ -94,6 +122,7 @@ static int run_rounds(soak_t *soak)
     for (bool more = true; more; round++) {
         swap_messages(soak, round);
         put_and_get(soak, round);
+        count_under_lock(soak, round);
         left -= NULL == options.until || 0 == access(options.until, F_OK);
         more = agree_to_go_on(options.seconds > 0 ? clock_seconds() < end : left > 0);
         note_progress(soak);
@@ -112,11 +141,14 @@ static void mixed_traffic(void)
     soak_t soak = {.area = (size_t) scaled(2048, 640) * KIB};
     soak.window = window_new(WINDOW_CREATE, 3 * soak.area);
     payload_fill(soak.window.base, soak.area, job.rank, -1);
+    soak.counters = window_new(WINDOW_CREATE, (1 + COUNTERS) * sizeof(int64_t));
+    memset(soak.counters.base, 0, soak.counters.size);
     MPI_Win_lock_all(MPI_MODE_NOCHECK, soak.window.win);
     MPI_Barrier(job.comm);
     soak.last_progress = clock_seconds();
     int rounds = MPI_PROC_NULL == job_layout.partner ? 0 : run_rounds(&soak);
     MPI_Win_unlock_all(soak.window.win);
+    window_free(&soak.counters);
     window_free(&soak.window);
 
     MPI_Allreduce(MPI_IN_PLACE, &soak.longest_stall, 1, MPI_DOUBLE, MPI_MAX, job.comm);

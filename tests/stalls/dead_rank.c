@@ -126,9 +126,15 @@ static void get_from_dead_rank(void)
     }
     (void) start_transfers();
     MPI_Get(&word, 1, MPI_INT, victim, 0, 1, MPI_INT, win);
-    MPI_Win_flush(victim, win);
-    puts("the get has succeeded");
-    exit(EXIT_FAILURE);
+    MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+    int error = MPI_Win_flush(victim, win);
+    if (MPI_SUCCESS == error) {
+        puts("the get has succeeded");
+        exit(EXIT_FAILURE);
+    }
+    expect_process_failure(error);
+    (void) MPI_Win_unlock_all(win);
+    MPI_Win_free(&win);
 }
 
 int main(int argc, char **argv)

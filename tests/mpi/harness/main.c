@@ -13,12 +13,13 @@
 extern const test_t connect_tests[], p2p_tests[], datatype_tests[], collective_tests[],
     flood_tests[], sleep_tests[], cost_tests[], huge_tests[], finalize_tests[], rma_tests[],
     atomic_tests[], thread_tests[], dynamic_tests[], remap_tests[], memory_tests[], cache_tests[],
-    soak_tests[];
+    soak_tests[], shape_tests[], epoch_tests[], window_tests[];
 
 static const test_t *const tables[] = {
-    connect_tests, p2p_tests,   datatype_tests, collective_tests, flood_tests,  sleep_tests,
-    cost_tests,    huge_tests,  finalize_tests, rma_tests,        atomic_tests, thread_tests,
-    dynamic_tests, remap_tests, memory_tests,   cache_tests,      soak_tests,
+    connect_tests, p2p_tests,    datatype_tests, collective_tests, flood_tests,
+    sleep_tests,   cost_tests,   huge_tests,     finalize_tests,   rma_tests,
+    atomic_tests,  thread_tests, dynamic_tests,  remap_tests,      memory_tests,
+    cache_tests,   soak_tests,   shape_tests,    epoch_tests,      window_tests,
 };
 
 options_t options = {.shared_dir = ".", .seed = 1, .timeout = 300};
@@ -30,9 +31,10 @@ static const char usage[]
     = "usage: mpirun ... mpi_suite [OPTION]... TEST-OR-GROUP...\n"
       "  --list          print the tests\n"
       "  --quick         fewer and smaller messages, for a slow fabric\n"
+      "  --partly        some hosts have no port, so ib need not carry all that crosses hosts\n"
       "  --shared DIR    a folder that every host can write (default: the current one)\n"
       "  --seconds N     how long connect.late_peer computes and soak.mixed runs\n"
-      "  --count N       rounds of soak.mixed, when --seconds is not given\n"
+      "  --count N       rounds of soak.mixed, when --seconds is not given; trials of shapes.any\n"
       "  --until FILE    soak.mixed starts to count its rounds once FILE exists\n"
       "  --seed N        chooses the random sizes (default 1)\n"
       "  --timeout N     seconds, beyond --seconds, after which a test fails (default 300)\n"
@@ -68,12 +70,19 @@ static void list_tests(void)
 static void parse_options(int argc, char **argv)
 {
     static const struct option known[] = {
-        {"list", no_argument, NULL, 'l'},           {"quick", no_argument, NULL, 'q'},
-        {"shared", required_argument, NULL, 'd'},   {"seconds", required_argument, NULL, 's'},
-        {"count", required_argument, NULL, 'c'},    {"until", required_argument, NULL, 'u'},
-        {"seed", required_argument, NULL, 'r'},     {"timeout", required_argument, NULL, 't'},
-        {"sessions", required_argument, NULL, 'n'}, {"child", required_argument, NULL, 'k'},
-        {"help", no_argument, NULL, 'h'},           {NULL, 0, NULL, 0},
+        {"list", no_argument, NULL, 'l'},
+        {"quick", no_argument, NULL, 'q'},
+        {"shared", required_argument, NULL, 'd'},
+        {"seconds", required_argument, NULL, 's'},
+        {"count", required_argument, NULL, 'c'},
+        {"until", required_argument, NULL, 'u'},
+        {"seed", required_argument, NULL, 'r'},
+        {"timeout", required_argument, NULL, 't'},
+        {"sessions", required_argument, NULL, 'n'},
+        {"child", required_argument, NULL, 'k'},
+        {"partly", no_argument, NULL, 'p'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL, 0, NULL, 0},
     };
     options.program = argv[0];
     int option;
@@ -81,6 +90,9 @@ static void parse_options(int argc, char **argv)
         switch (option) {
         case 'q':
             options.quick = true;
+            break;
+        case 'p':
+            options.partly = true;
             break;
         case 'd':
             options.shared_dir = optarg;

@@ -34,6 +34,7 @@ typedef struct {
     const char *shared_dir;
     const char *until;
     bool quick;
+    bool partly;
     int seconds;
     int count;
     int seed;

@@ -89,8 +89,8 @@ void verdict_prove(void)
     total_carried = sum_over_ranks(carried);
     if (0 == job.rank) {
         EXPECT(total_crossed > 0, "no proof: nothing crossed hosts");
-        EXPECT(total_carried >= total_crossed, "no proof: ib carried %llu of %llu bytes",
-               total_carried, total_crossed);
+        EXPECT(total_carried >= (options.partly ? 1 : total_crossed),
+               "no proof: ib carried %llu of %llu bytes", total_carried, total_crossed);
     }
 }
 
