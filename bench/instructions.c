@@ -1,6 +1,6 @@
 /*
  * Gives callgrind something to count on rank 0; the other ranks echo what it sends.
- *   instructions PAUSE_MS CASE:PEERS...     CASE: instructions, idle, peers or requests
+ *   instructions PAUSE_MS CASE:PEERS...     CASE: instructions, idle, peers, requests or putcost
  * PEERS may only grow from case to case, because a peer once met stays connected.
  *
  * Nobody spins: rank 0 sleeps until its echo should be there. If a busy machine makes it late, the
@@ -18,6 +18,7 @@
 enum {
     TAG_ECHO,
     TAG_STOP,
+    TAG_WINDOW,
     TAG_NEVER_SENT,
 };
 
@@ -49,6 +50,15 @@ static _Noreturn void fail(const char *why)
     abort();
 }
 
+/* Rank 1 only takes part in making and freeing it. */
+static MPI_Win new_window(void)
+{
+    int64_t *word;
+    MPI_Win window;
+    MPI_Win_allocate(sizeof(*word), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &word, &window);
+    return window;
+}
+
 static void echo_until_stopped(void)
 {
     for (useconds_t nap = PAUSES_UNTIL_MET * pause_us;; nap = pause_us / 2) {
@@ -63,6 +73,11 @@ static void echo_until_stopped(void)
         }
         if (TAG_STOP == status.MPI_TAG) {
             return;
+        }
+        if (TAG_WINDOW == status.MPI_TAG) {
+            MPI_Win window = new_window();
+            MPI_Win_free(&window);
+            continue;
         }
         MPI_Send(&value, 1, MPI_INT64_T, 0, TAG_ECHO, MPI_COMM_WORLD);
     }
@@ -171,6 +186,31 @@ static void count_bursts(int requests)
     dump("requests", requests, 4 * MANY_REQUESTS);
 }
 
+/* The model does the work at once, so the flush finds it done. */
+static void count_accesses(void)
+{
+    int64_t word = 0;
+    MPI_Send(&word, 1, MPI_INT64_T, 1, TAG_WINDOW, MPI_COMM_WORLD);
+    MPI_Win window = new_window();
+    MPI_Win_lock_all(0, window);
+    for (int pass = 0; pass < 4; ++pass) { /* the first two warm up */
+        start_counting();
+        for (int i = 0; i < EXCHANGES; ++i) {
+            if (0 == pass % 2) {
+                MPI_Put(&word, 1, MPI_INT64_T, 1, 0, 1, MPI_INT64_T, window);
+            } else {
+                MPI_Get(&word, 1, MPI_INT64_T, 1, 0, 1, MPI_INT64_T, window);
+            }
+            MPI_Win_flush(1, window);
+        }
+        if (pass >= 2) {
+            dump(2 == pass ? "putcost" : "getcost", sizeof(word), EXCHANGES);
+        }
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+}
+
 static void count(const char *name)
 {
     if (0 == strcmp(name, "instructions")) {
@@ -182,8 +222,10 @@ static void count(const char *name)
     } else if (0 == strcmp(name, "requests")) {
         count_bursts(FEW_REQUESTS);
         count_bursts(MANY_REQUESTS);
+    } else if (0 == strcmp(name, "putcost")) {
+        count_accesses();
     } else {
-        fail("the cases are instructions, idle, peers and requests");
+        fail("the cases are instructions, idle, peers, requests and putcost");
     }
 }
 

@@ -12,8 +12,9 @@ static const char usage[]
     = "usage: p2p                 print a table of latency and bandwidth\n"
       "       p2p [-c] [-t SECONDS] [-b BYTES] MEASURE[:BYTES]...\n"
       "                           print a line 'result MEASURE BYTES VALUE' for each\n"
-      "MEASURE: latency, put, get, fetchop (us); rate (messages/s); bandwidth, bibandwidth\n"
-      "(MB/s); pinned (MiB after first contact); startup (s for MPI_Init and an all-to-all).\n"
+      "MEASURE: latency, put, get, fetchop, swap, accumulate, lock (us); rate (messages/s);\n"
+      "bandwidth, bibandwidth, putbandwidth, getbandwidth, accbandwidth (MB/s); pinned (MiB\n"
+      "after first contact); startup (s for MPI_Init and an all-to-all).\n"
       "  -c  also count ib's work requests, completions and copied bytes per message\n"
       "  -t  time to spend on each (default 0.2)\n"
       "  -b  bytes that a stream has in flight, in 2 to 64 messages (default 16777216)";
@@ -210,8 +211,11 @@ static void serve(const job_t *job, char *request)
         print_result(job, request, job->ranks, job->pinned_mib);
     } else if (NULL == pattern) {
         refuse(job, "unknown measure: ", request);
-    } else if (0 == strcmp(request, "fetchop") && sizeof(int64_t) != size) {
-        refuse(job, "fetchop works on 8 bytes", "");
+    } else if ((0 == strcmp(request, "fetchop") || 0 == strcmp(request, "swap"))
+               && sizeof(int64_t) != size) {
+        refuse(job, "works on 8 bytes: ", request);
+    } else if (0 == strncmp(request, "acc", strlen("acc")) && 0 != size % sizeof(int64_t)) {
+        refuse(job, "works on multiples of 8 bytes: ", request);
     } else if (MPI_COMM_NULL != job->pair) {
         time_pattern(job, pattern, (int) size);
     }

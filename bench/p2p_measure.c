@@ -18,9 +18,10 @@ typedef struct {
     double counted[COUNTERS];
 } batch_t;
 
+/* Any eight of them make a double that is above zero, and not infinite. */
 static unsigned char payload_byte(int rank, int offset)
 {
-    return (unsigned char) (1 + (offset + 100L * rank) % 251);
+    return (unsigned char) (1 + (offset + 50L * rank) % 113);
 }
 
 static pair_t pair_open(MPI_Comm comm, const pattern_t *pattern, int size, long burst_bytes)

@@ -82,6 +82,75 @@ static int fetch_and_add(const pair_t *pair)
     return 1;
 }
 
+static int swap(const pair_t *pair)
+{
+    static const int64_t never = 0;
+    if (0 == pair->rank) {
+        MPI_Compare_and_swap(&never, &never, pair->in, MPI_INT64_T, 1, 0, pair->window);
+        MPI_Win_flush(1, pair->window);
+    }
+    return 1;
+}
+
+/* Every word of the payload is above zero, and so is left in the window however often this runs. */
+static void keep_greatest(const pair_t *pair, MPI_Datatype type)
+{
+    int count = pair->size / (int) sizeof(int64_t);
+    MPI_Accumulate(pair->out, count, type, 1, 0, count, type, MPI_MAX, pair->window);
+}
+
+static int accumulate(const pair_t *pair)
+{
+    if (0 == pair->rank) {
+        keep_greatest(pair, MPI_UINT64_T);
+        MPI_Win_flush(1, pair->window);
+    }
+    return 1;
+}
+
+/* The window is locked between exchanges, as for the other patterns. */
+static int lock_put_unlock(const pair_t *pair)
+{
+    if (0 == pair->rank) {
+        MPI_Put(pair->out, pair->size, MPI_BYTE, 1, 0, pair->size, MPI_BYTE, pair->window);
+        MPI_Win_unlock(1, pair->window);
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, pair->window);
+    }
+    return 1;
+}
+
+static int flush_burst(const pair_t *pair)
+{
+    if (0 == pair->rank) {
+        MPI_Win_flush(1, pair->window);
+    }
+    return pair->burst;
+}
+
+static int put_stream(const pair_t *pair)
+{
+    for (int i = 0; 0 == pair->rank && i < pair->burst; ++i) {
+        MPI_Put(pair->out, pair->size, MPI_BYTE, 1, 0, pair->size, MPI_BYTE, pair->window);
+    }
+    return flush_burst(pair);
+}
+
+static int get_stream(const pair_t *pair)
+{
+    for (int i = 0; 0 == pair->rank && i < pair->burst; ++i) {
+        MPI_Get(pair->in, pair->size, MPI_BYTE, 1, 0, pair->size, MPI_BYTE, pair->window);
+    }
+    return flush_burst(pair);
+}
+
+static int accumulate_stream(const pair_t *pair)
+{
+    for (int i = 0; 0 == pair->rank && i < pair->burst; ++i) {
+        keep_greatest(pair, MPI_DOUBLE);
+    }
+    return flush_burst(pair);
+}
+
 static const pattern_t patterns[] = {
     {"latency", MICROSECONDS_EACH, NO_WINDOW, ping_pong, {true, true}},
     {"rate", MESSAGES_PER_SECOND, NO_WINDOW, stream, {false, true}},
@@ -90,6 +159,12 @@ static const pattern_t patterns[] = {
     {"put", MICROSECONDS_EACH, WINDOW_OVER_IN, put, {false, true}},
     {"get", MICROSECONDS_EACH, WINDOW_OVER_OUT, get, {true, false}},
     {"fetchop", MICROSECONDS_EACH, WINDOW_OVER_OUT, fetch_and_add, {true, false}},
+    {"swap", MICROSECONDS_EACH, WINDOW_OVER_OUT, swap, {true, false}},
+    {"accumulate", MICROSECONDS_EACH, WINDOW_OVER_IN, accumulate, {false, true}},
+    {"lock", MICROSECONDS_EACH, WINDOW_OVER_IN, lock_put_unlock, {false, true}},
+    {"putbandwidth", MEGABYTES_PER_SECOND, WINDOW_OVER_IN, put_stream, {false, true}},
+    {"getbandwidth", MEGABYTES_PER_SECOND, WINDOW_OVER_OUT, get_stream, {true, false}},
+    {"accbandwidth", MEGABYTES_PER_SECOND, WINDOW_OVER_IN, accumulate_stream, {false, true}},
 };
 
 const pattern_t *pattern_named(const char *name)

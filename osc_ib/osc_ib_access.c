@@ -276,7 +276,9 @@ static int compare_and_swap(const void *origin, const void *compare, void *resul
 {
     const size_t count = 1, size = type->super.size;
     char both[2 * 16];
-    if (OPAL_UNLIKELY(!ompi_datatype_is_predefined(type) || 2 * size > sizeof(both)
+    unsigned family = type->super.flags & OMPI_DATATYPE_FLAG_DATA_TYPE;
+    if (OPAL_UNLIKELY(!ompi_datatype_is_predefined(type) || OMPI_DATATYPE_FLAG_DATA_FLOAT == family
+                      || OMPI_DATATYPE_FLAG_DATA_COMPLEX == family || 2 * size > sizeof(both)
                       || !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS))) {
         return MPI_ERR_TYPE;
     }

@@ -1,7 +1,7 @@
 # Turns the callgrind dumps of bench/instructions, in order, into result lines and a profile.
 # A key of `cost` is an object and a function, or names a sum over calls.
 
-function print_dump(    key, each, part, btl, stack, sorter) {
+function print_dump(    key, each, part, btl, stack, mpi, sorter) {
     if (measure == "baseline") {
         split("", idle_call)
         for (key in cost) {
@@ -21,6 +21,7 @@ function print_dump(    key, each, part, btl, stack, sorter) {
             stack -= each
         } else if (part[1] != "instructions") {
             stack += each
+            mpi += part[1] ~ /^(libibmodel|libibverbs|libc\.|libevent|ld-|\?)/ ? 0 : each
             btl += part[1] ~ /^mca_btl_/ ? each : 0
             if (each >= 0.5) {
                 printf "profile %s %d %8.1f %s %s\n", measure, size, each, part[1], part[2] | sorter
@@ -36,6 +37,7 @@ function print_dump(    key, each, part, btl, stack, sorter) {
     if (btl) {
         printf "result %s %d %.1f\n", measure, size, btl
     }
+    printf "result %s.mpi %d %.1f\n", measure, size, mpi
     printf "result %s.stack %d %.1f\n", measure, size, stack
 }
 

@@ -55,8 +55,8 @@ openib_settings() {
 select_contender() {
     settings=()
     case $1 in
-    ib)
-        mca pml ob1 btl self,ib osc rdma btl_ib_if_include "$device" btl_ib_report 1
+    ib | osc-rdma)
+        mca pml ob1 btl self,ib osc "${1#osc-}" btl_ib_if_include "$device" btl_ib_report 1
         components_first_from "$build/.libs"
         settings+=("${ib_settings[@]}")
         proof="btl/ib: report: .* port $device .*_bytes=[1-9]"

@@ -2,23 +2,27 @@
 # The jobs of a round. Each prints lines "result MEASURE SIZE VALUE", which become samples.
 
 # One-sided measures have a job of their own, so that a peer without them keeps its other figures.
-all_jobs=(messages one-sided startup instructions scaling)
+all_jobs=(messages one-sided startup instructions scaling putcost)
 declare -A job_measures=(
-    [messages]='latency rate bandwidth bibandwidth pinned' [one-sided]='put get fetchop'
+    [messages]='latency rate bandwidth bibandwidth pinned' [putcost]=putcost
+    [one-sided]='put get fetchop swap accumulate lock putbandwidth getbandwidth accbandwidth'
     [startup]=startup [instructions]='instructions requests' [scaling]='idle peers'
 )
 
 declare -A osu_programs=(
     [latency]=osu_latency [rate]=osu_mbw_mr [bandwidth]=osu_bw [bibandwidth]=osu_bibw
-    [put]=osu_put_latency [get]=osu_get_latency [fetchop]=osu_fop_latency
+    [put]=osu_put_latency [get]=osu_get_latency [fetchop]=osu_fop_latency [swap]=osu_cas_latency
+    [accumulate]=osu_acc_latency [lock]=osu_put_latency [putbandwidth]=osu_put_bw [getbandwidth]=osu_get_bw
 )
 
 # ib_write_lat times a ping-pong and not a put with its flush, so raw verbs has no figure for put.
 takes_part() {
     case $1:$2 in
+    osc-rdma:*) [[ $job == one-sided || $job == putcost ]] ;;
+    raw:accbandwidth) false ;;
     ib:* | openib:* | *:latency | *:rate | *bandwidth | *:get | *:fetchop) true ;;
     raw:*) false ;;
-    *:put | *:pinned) true ;;
+    *:put | *:swap | *:accumulate | *:lock | *:pinned | ucx:putcost) true ;;
     ucx:instructions) ! on_rig ;; # valgrind takes long under emulation
     *) false ;;
     esac
@@ -107,37 +111,39 @@ osu_range() {
     local measure=$1 range=$2 count options=(-m "$2")
     count=$(messages_of_size "${range#*:}")
     case $measure in
+    ???bandwidth) count=$((count / 64 + 1)) options+=(-w create) ;;
     rate | *bandwidth) count=$((count / 64 + 1)) ;;
-    put | get) options+=(-w create) ;;
-    fetchop) options=(-w create -T mpi_int) ;;
+    put | get | accumulate) options+=(-w create) ;;
+    lock) options+=(-w create -s lock) ;;
+    fetchop | swap) options=(-w create -T mpi_int) ;;
     esac
     launch 2 23 "$(osu_program "$measure")" "${options[@]}" -i "$count" -x $((count / 10 + 1)) |
         awk -v measure="$measure" '
             { print }
             /^[0-9]+ +[0-9.]+( +[0-9.]+)? *$/ {
-                print "result", measure, measure == "fetchop" ? 8 : $1, $NF
+                print "result", measure, measure ~ /^(fetchop|swap)$/ ? 8 : $1, $NF
             }'
 }
 
-# OSU gives only times; pinned memory and ib's counts still come from p2p.
+# OSU gives only times, and has no stream of accumulates. The rest still comes from p2p.
 with_osu() {
-    local measure range
+    local measure range rest=()
     for measure; do
-        [ "$measure" != pinned ] || continue
+        [ -n "${osu_programs[$measure]:-}" ] || { rest+=("$measure") && continue; }
         for range in $(ranges_of "$measure"); do
             osu_range "$measure" "$range" || return
         done
     done
     if [[ $contender == ib && $round == 1 ]]; then
-        with_p2p "$@" | sed -E '/^result pinned /!s/^result ([a-z]+ )/timed \1/'
-    elif among pinned "$@"; then
-        with_p2p pinned
+        with_p2p "$@" | sed -E '/^result (pinned|accbandwidth) /!s/^result ([a-z]+ )/timed \1/'
+    elif [ ${#rest[@]} != 0 ]; then
+        with_p2p "${rest[@]}"
     fi
 }
 
 with_callgrind() {
     local each cases=() dumps=$out/logs/$contender-$job.callgrind
-    for each in instructions:1 requests:1 idle:2 peers:6 peers:60 idle:64; do
+    for each in putcost:1 instructions:1 requests:1 idle:2 peers:6 peers:60 idle:64; do
         ! among "${each%:*}" "$@" || cases+=("$each")
     done
     launch $((${cases[-1]#*:} + 1)) $((20 * ${#cases[@]})) --mca mpi_yield_when_idle 0 \
@@ -149,7 +155,7 @@ with_callgrind() {
 job_output() {
     case $job:$contender:${osu:+osu} in
     startup:*) launch "$testbed_startup_ranks" 10 "$build/bench/p2p" startup ;;
-    instructions:* | scaling:*) with_callgrind "$@" ;;
+    instructions:* | scaling:* | putcost:*) with_callgrind "$@" ;;
     *:raw:*) with_perftest "$@" ;;
     *:osu) with_osu "$@" ;;
     *) with_p2p "$@" ;;
@@ -162,7 +168,7 @@ record_failure() {
 
 # Instructions are counted once. What fails in both of the first two rounds is not tried again.
 job_is_due() {
-    [[ $round == 1 || ! $job =~ ^(instructions|scaling)$ ]] &&
+    [[ $round == 1 || ! $job =~ ^(instructions|scaling|putcost)$ ]] &&
         ! grep -q "^$contender (build)" "$out/failures.txt" &&
         (($(sort -u "$out/failures.txt" | grep -c "^$contender ($job, round [12])") < 2))
 }

@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # the parts of bench/run share their variables
 # The command line of bench/run.
 
-all_contenders=(ib openib ucx libfabric tcp raw)
-all_measures=(latency rate bandwidth bibandwidth put get fetchop pinned startup instructions idle
-    peers requests)
+all_contenders=(ib osc-rdma openib ucx libfabric tcp raw)
+all_measures=(latency rate bandwidth bibandwidth put get fetchop swap accumulate lock putbandwidth
+    getbandwidth accbandwidth pinned startup instructions idle peers requests putcost)
 
 die() {
     echo "bench/run: $*" >&2
@@ -129,7 +129,7 @@ settle_defaults() {
 
 # Prints the FIRST:LAST ranges at which a measure is taken.
 ranges_of() {
-    if among "$1" fetchop pinned; then
+    if among "$1" fetchop swap accumulate pinned; then
         as_ranges 8
     elif [ -n "$ranges" ]; then
         echo "$ranges"
@@ -137,8 +137,8 @@ ranges_of() {
         case $1${full:+,full} in
         latency,full | bandwidth,full) as_ranges "${testbed_sweep[@]}" ;;
         rate,full) as_ranges 8 64 512 4K ;;
-        bibandwidth,full) as_ranges 1M 4M ;;
-        bandwidth | bibandwidth) as_ranges 1M ;;
+        bibandwidth,full | ???bandwidth,full) as_ranges 1M 4M ;;
+        *bandwidth) as_ranges 1M ;;
         *) as_ranges 8 ;;
         esac
     fi

@@ -6,7 +6,8 @@
 # after which one measure at one size counts as hung.
 describe_testbed() {
     testbed_targets=(latency rate bandwidth bibandwidth instructions)
-    testbed_measures=("${testbed_targets[@]}" put get fetchop requests)
+    testbed_measures=("${testbed_targets[@]}" put get fetchop swap accumulate lock {put,get,acc}bandwidth
+        requests)
     testbed_sweep=(1:4M) testbed_seconds=0.1 testbed_full_rounds=5 testbed_pause_ms=2 testbed_part_limit=1
     testbed_messages=100000 testbed_bytes=$((1 << 30)) testbed_burst_bytes=$((64 << 20)) testbed_startup_ranks=2
     case $testbed in
@@ -19,7 +20,7 @@ describe_testbed() {
         ;;
     model)
         testbed_title="the model device"
-        testbed_measures+=(startup idle peers) && testbed_targets=("${testbed_measures[@]}")
+        testbed_measures+=(startup idle peers putcost) && testbed_targets=("${testbed_measures[@]}")
         testbed_seconds=0.03 testbed_bytes=$((256 << 20)) testbed_burst_bytes=$((16 << 20)) testbed_startup_ranks=32
         device=mlx5_0:1 server_address=127.0.0.1
         ;;

@@ -119,6 +119,22 @@ function large_messages(measure, what,    i, size) {
     }
 }
 
+function window_targets(rivals,    size) {
+    compare("instructions of a put", "putcost.mpi", 8, "ucx", 0.6)
+    compare("instructions of a get", "getcost.mpi", 8, "ucx", 0.6)
+    compare("8 B put", "put", 8, rivals, "level")
+    compare("8 B get", "get", 8, rivals, "level")
+    compare("fetch-and-op", "fetchop", 8, rivals, 0.6)
+    compare("compare-and-swap", "swap", 8, rivals, 0.6)
+    compare("8 B accumulate", "accumulate", 8, rivals, 0.6)
+    compare("lock, put and unlock", "lock", 8, rivals, "level")
+    compare("1 MiB accumulate", "accbandwidth", 1048576, rivals, 2)
+    for (size = 1048576; size <= 4194304; size *= 4) {
+        compare(bytes(size) " puts", "putbandwidth", size, "raw", 0.95)
+        compare(bytes(size) " gets", "getbandwidth", size, "raw", 0.95)
+    }
+}
+
 function native_speed_targets() {
     compare("idle progress, 2 peers", "idle", 2, "openib", "below")
     compare("idle progress, 64 peers", "idle", 64, "openib", "below")
@@ -129,9 +145,7 @@ function native_speed_targets() {
     compare("8 B message rate", "rate", 8, peers, 1.5)
     no_dip("latency", 1.05)
     no_dip("bandwidth", 0.95)
-    compare("8 B put", "put", 8, peers, "level")
-    compare("8 B get", "get", 8, peers, "level")
-    compare("fetch-and-op", "fetchop", 8, peers, "level")
+    window_targets("osc-rdma " peers)
     compare("start-up, 32 ranks", "startup", 32, "openib", "below")
     scales("peers, inside the BTL", "peers")
     scales("peers, whole stack", "peers.stack")
