@@ -42,11 +42,14 @@ enum {
 typedef void mca_btl_ib_handler_t(mca_btl_ib_endpoint_t *from, uint8_t tag, void *message,
                                   size_t size);
 
-/* The caller sets the first two fields, and keeps the struct until `done` is called. */
+/* The caller sets the first three fields, and keeps the struct until `done` is called. */
 typedef struct mca_btl_ib_completion {
     void (*done)(struct mca_btl_ib_completion *completion);
     bool background; /* as for a handler */
-    bool failed;     /* the peer was lost first */
+    /* The success of a put or get is told in the middle of polling, on any thread. `done` must then
+     * keep the lock, and call neither the core nor Open MPI. */
+    bool at_once;
+    bool failed; /* the peer was lost first */
     unsigned unfinished;
     mca_btl_ib_endpoint_t *target;
     struct mca_btl_ib_completion *next;

@@ -4,11 +4,10 @@
 #include "osc_ib/osc_ib_apply.h"
 #include "osc_ib/osc_ib_passive.h"
 #include "osc_ib/osc_ib_peer.h"
+#include "osc_ib/osc_ib_staging.h"
 #include "osc_ib/osc_ib_transfer.h"
 
 #include "ompi/op/op.h"
-
-#include <sys/param.h>
 
 #define BUFFER(address, count, type) (&(mca_osc_ib_buffer_t){(uintptr_t) (address), count, type})
 
@@ -110,7 +109,7 @@ static int transfer_any(mca_osc_ib_transfer_t *transfer, const mca_osc_ib_buffer
     return error;
 }
 
-BTL_IB_INLINE int put_or_get(const call_t *call, const mca_osc_ib_buffer_t *local, bool is_get)
+static int put_or_get(const call_t *call, const mca_osc_ib_buffer_t *local, bool is_get)
 {
     mca_osc_ib_peer_t *peer;
     mca_osc_ib_buffer_t target;
@@ -127,14 +126,11 @@ BTL_IB_INLINE int put_or_get(const call_t *call, const mca_osc_ib_buffer_t *loca
     if (NULL != call->request && is_get) {
         (void) mca_osc_ib_request_ensure(&request, call->win);
     }
-    if (OPAL_LIKELY(peer->takes_rdma && mca_osc_ib_is_contiguous(local)
-                    && mca_osc_ib_is_contiguous(&target))) {
-        uintptr_t offset = mca_osc_ib_start_of(&target);
-        void *data = (void *) mca_osc_ib_start_of(local);
-        if (is_get ? mca_osc_ib_stage_get(peer, offset, data, size, request)
-                   : mca_osc_ib_stage_put(peer, offset, data, size)) {
-            return end(call, request, MPI_SUCCESS);
-        }
+    if (peer->takes_rdma && size <= OSC_IB_LONG_SLOT && mca_osc_ib_is_contiguous(local)
+        && mca_osc_ib_is_contiguous(&target) && mca_osc_ib_find_slot(peer->window, size)) {
+        mca_osc_ib_stage(peer, mca_osc_ib_start_of(&target), (void *) mca_osc_ib_start_of(local),
+                         size, is_get, request);
+        return end(call, request, MPI_SUCCESS);
     }
     mca_osc_ib_transfer_t transfer = {.peer = peer,
                                       .request = request,
@@ -142,9 +138,35 @@ BTL_IB_INLINE int put_or_get(const call_t *call, const mca_osc_ib_buffer_t *loca
                                       .element = 1,
                                       .op = is_get ? OSC_IB_READ : OSC_IB_WRITE,
                                       .fetches = is_get};
-    error = transfer_any(&transfer, BUFFER(local->address, local->count, local->type),
-                         BUFFER(target.address, target.count, target.type));
+    error = transfer_any(&transfer, local, &target);
     return end(call, transfer.request, error);
+}
+
+/* The commonest put or get: a few elements of one basic type, to a rank that this epoch has
+ * accessed before. Returns false, having done nothing, for any other. */
+BTL_IB_INLINE bool put_or_get_short(const call_t *call, const mca_osc_ib_buffer_t *local,
+                                    bool is_get)
+{
+    const mca_osc_ib_window_t *window = mca_osc_ib_window_of(call->win);
+    size_t size = mca_osc_ib_size_of(local);
+    if (local->type != call->type || local->count != call->count || size - 1 >= OSC_IB_SHORT_SLOT
+        || !(local->type->super.flags & OPAL_DATATYPE_FLAG_PREDEFINED)) {
+        return false;
+    }
+    OSC_IB_LOCK();
+    mca_osc_ib_peer_t *peer = window->peers[call->rank];
+    ptrdiff_t offset;
+    if (OPAL_UNLIKELY(
+            NULL == peer || window->epoch != peer->open_in || !peer->takes_rdma
+            || NULL == mca_osc_ib_free_slots[0]
+            || __builtin_mul_overflow(call->displacement, (ptrdiff_t) peer->part->unit, &offset)
+            || offset > (ptrdiff_t) (peer->part->size - size) || offset < 0)) {
+        OSC_IB_UNLOCK();
+        return false;
+    }
+    mca_osc_ib_stage(peer, offset, (void *) local->address, size, is_get, NULL);
+    OSC_IB_UNLOCK();
+    return true;
 }
 
 /* Sets the operation and the element, and returns an error class. */
@@ -222,7 +244,9 @@ static int accumulate_any(const call_t *call, ompi_op_t *op, const mca_osc_ib_bu
 
 static int put(LOCAL(origin, const), TARGET, ompi_win_t *win)
 {
-    return put_or_get(CALL(NULL), LOCAL_BUFFER(origin), false);
+    return put_or_get_short(CALL(NULL), LOCAL_BUFFER(origin), false)
+               ? MPI_SUCCESS
+               : put_or_get(CALL(NULL), LOCAL_BUFFER(origin), false);
 }
 
 static int rput(LOCAL(origin, const), TARGET, ompi_win_t *win, ompi_request_t **request)
@@ -232,7 +256,9 @@ static int rput(LOCAL(origin, const), TARGET, ompi_win_t *win, ompi_request_t **
 
 static int get(LOCAL(origin, ), TARGET, ompi_win_t *win)
 {
-    return put_or_get(CALL(NULL), LOCAL_BUFFER(origin), true);
+    return put_or_get_short(CALL(NULL), LOCAL_BUFFER(origin), true)
+               ? MPI_SUCCESS
+               : put_or_get(CALL(NULL), LOCAL_BUFFER(origin), true);
 }
 
 static int rget(LOCAL(origin, ), TARGET, ompi_win_t *win, ompi_request_t **request)

@@ -3,7 +3,7 @@
 #include "osc_ib/osc_ib_pending.h"
 #include "osc_ib/osc_ib_receive.h"
 #include "osc_ib/osc_ib_send.h"
-#include "osc_ib/osc_ib_transfer.h"
+#include "osc_ib/osc_ib_staging.h"
 #include "osc_ib/osc_ib_window.h"
 
 #include "btl_ib/btl/btl_ib_release.h"
@@ -161,7 +161,7 @@ static int component_finalize(void)
     }
     mca_osc_ib_windows_close();
     mca_osc_ib_relay_stop();
-    mca_osc_ib_rdma_close();
+    mca_osc_ib_staging_close();
     mca_osc_ib_pending_close();
     return OMPI_SUCCESS;
 }

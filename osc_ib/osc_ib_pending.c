@@ -19,6 +19,33 @@ void mca_osc_ib_pending_close(void)
     }
 }
 
+BTL_IB_INLINE void finish(mca_osc_ib_pending_list_t *list, mca_osc_ib_pending_t *pending, int error)
+{
+    TAILQ_REMOVE(list, pending, link);
+    if (NULL != pending->request) {
+        if (OPAL_UNLIKELY(MPI_SUCCESS != error)) {
+            pending->request->super.req_status.MPI_ERROR = error;
+        }
+        mca_osc_ib_request_release(pending->request);
+    }
+}
+
+BTL_IB_INLINE void finish_first_reply(mca_osc_ib_peer_t *peer, int error)
+{
+    mca_osc_ib_pending_t *first = TAILQ_FIRST(&peer->messages.pending);
+    finish(&peer->messages.pending, first, error);
+    mca_osc_ib_pending_free(first);
+}
+
+void mca_osc_ib_rdma_finish(mca_osc_ib_pending_t *pending)
+{
+    mca_osc_ib_window_t *window = pending->peer->window;
+    if (OPAL_UNLIKELY(pending->completion.failed)) {
+        mca_osc_ib_close(window);
+    }
+    finish(&pending->peer->rdma.pending, pending, window->is_closed ? window->error : MPI_SUCCESS);
+}
+
 bool mca_osc_ib_on_reply(mca_osc_ib_peer_t *peer, const mca_osc_ib_header_t *header, size_t size)
 {
     mca_osc_ib_pending_t *first = TAILQ_FIRST(&peer->messages.pending);
@@ -38,7 +65,7 @@ bool mca_osc_ib_on_reply(mca_osc_ib_peer_t *peer, const mca_osc_ib_header_t *hea
         mca_osc_ib_cursor_write(&first->request->result, (const char *) (header + 1), size);
     }
     peer->messages.confirmed = first->ticket;
-    mca_osc_ib_pending_finish(&peer->messages.pending, first, error);
+    finish_first_reply(peer, error);
     return true;
 }
 
@@ -48,9 +75,8 @@ void mca_osc_ib_close(mca_osc_ib_window_t *window)
     window->error = OSC_IB_ERR_PEER_LOST;
     mca_osc_ib_peer_t *peer;
     SLIST_FOREACH (peer, &window->contacted, in_window) {
-        mca_osc_ib_pending_list_t *replies = &peer->messages.pending;
-        while (!TAILQ_EMPTY(replies)) {
-            mca_osc_ib_pending_finish(replies, TAILQ_FIRST(replies), window->error);
+        while (!TAILQ_EMPTY(&peer->messages.pending)) {
+            finish_first_reply(peer, window->error);
         }
     }
 }
@@ -85,6 +111,13 @@ void mca_osc_ib_wait_for_messages(mca_osc_ib_peer_t *peer, uint64_t ticket)
 {
     mca_osc_ib_ask_for(peer, ticket);
     OSC_IB_WAIT_UNTIL(peer->window, peer->messages.confirmed >= ticket);
+}
+
+void mca_osc_ib_wait_for_rdma(mca_osc_ib_peer_t *peer, uint64_t ticket)
+{
+    const mca_osc_ib_pending_t *first;
+    OSC_IB_WAIT_UNTIL(peer->window,
+                      NULL == (first = TAILQ_FIRST(&peer->rdma.pending)) || first->ticket > ticket);
 }
 
 static void forget_idle_peers(mca_osc_ib_window_t *window)

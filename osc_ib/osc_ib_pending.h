@@ -12,12 +12,11 @@
 typedef struct mca_osc_ib_pending {
     mca_btl_ib_completion_t completion;
     TAILQ_ENTRY(mca_osc_ib_pending) link;
-    mca_osc_ib_peer_t *peer;
+    mca_osc_ib_peer_t *peer; /* NULL once the component has been finalized */
     uint64_t ticket;
     mca_osc_ib_request_t *request; /* which it holds, or NULL */
     void *result;                  /* NULL if the request's cursor says where */
     size_t size;                   /* of the result */
-    void *slot;                    /* of a staging buffer */
 } mca_osc_ib_pending_t;
 
 OSC_IB_EXTERN mca_osc_ib_pending_t *mca_osc_ib_spare_pending;
@@ -31,46 +30,52 @@ static inline void mca_osc_ib_mark_busy(mca_osc_ib_peer_t *peer)
     }
 }
 
-BTL_IB_INLINE mca_osc_ib_pending_t *mca_osc_ib_pending_add(mca_osc_ib_pending_list_t *list,
-                                                           uint64_t ticket,
-                                                           mca_osc_ib_request_t *request)
+BTL_IB_INLINE mca_osc_ib_pending_t *mca_osc_ib_pending_new(void)
 {
     mca_osc_ib_pending_t *pending = mca_osc_ib_spare_pending;
-    if (OPAL_LIKELY(NULL != pending)) {
-        mca_osc_ib_spare_pending = TAILQ_NEXT(pending, link);
-    } else {
-        pending = OSC_IB_NEW(mca_osc_ib_pending_t);
+    if (OPAL_UNLIKELY(NULL == pending)) {
+        return OSC_IB_NEW(mca_osc_ib_pending_t);
     }
+    mca_osc_ib_spare_pending = TAILQ_NEXT(pending, link);
+    return pending;
+}
+
+BTL_IB_INLINE void mca_osc_ib_pending_free(mca_osc_ib_pending_t *pending)
+{
+    TAILQ_NEXT(pending, link) = mca_osc_ib_spare_pending;
+    mca_osc_ib_spare_pending = pending;
+}
+
+BTL_IB_INLINE void mca_osc_ib_pending_add(mca_osc_ib_pending_list_t *list,
+                                          mca_osc_ib_pending_t *pending, uint64_t ticket,
+                                          mca_osc_ib_request_t *request)
+{
     pending->ticket = ticket;
     pending->request = request;
     if (NULL != request) {
         ++request->holders;
     }
     TAILQ_INSERT_TAIL(list, pending, link);
-    return pending;
 }
 
-BTL_IB_INLINE void mca_osc_ib_pending_finish(mca_osc_ib_pending_list_t *list,
-                                             mca_osc_ib_pending_t *pending, int error)
+BTL_IB_INLINE void mca_osc_ib_rdma_begin(mca_osc_ib_peer_t *peer, mca_osc_ib_pending_t *pending,
+                                         mca_osc_ib_request_t *request)
 {
-    TAILQ_REMOVE(list, pending, link);
-    TAILQ_NEXT(pending, link) = mca_osc_ib_spare_pending;
-    mca_osc_ib_spare_pending = pending;
-    if (NULL != pending->request) {
-        if (OPAL_UNLIKELY(MPI_SUCCESS != error)) {
-            pending->request->super.req_status.MPI_ERROR = error;
-        }
-        mca_osc_ib_request_release(pending->request);
-    }
+    pending->peer = peer;
+    mca_osc_ib_pending_add(&peer->rdma.pending, pending, ++peer->rdma.issued, request);
+    mca_osc_ib_mark_busy(peer);
 }
+
+/* For an operation whose completion has run, be it as failed. */
+void mca_osc_ib_rdma_finish(mca_osc_ib_pending_t *pending);
 
 /* For the request that was issued last, and asks for a reply of so many bytes. */
 BTL_IB_INLINE void mca_osc_ib_await_reply(mca_osc_ib_peer_t *peer, void *result, size_t size,
                                           mca_osc_ib_request_t *request)
 {
     peer->messages.asked = peer->messages.issued;
-    mca_osc_ib_pending_t *pending
-        = mca_osc_ib_pending_add(&peer->messages.pending, peer->messages.issued, request);
+    mca_osc_ib_pending_t *pending = mca_osc_ib_pending_new();
+    mca_osc_ib_pending_add(&peer->messages.pending, pending, peer->messages.issued, request);
     pending->result = result;
     pending->size = size;
 }
@@ -93,12 +98,7 @@ bool mca_osc_ib_poll(mca_osc_ib_window_t *window);
 void mca_osc_ib_ask_for(mca_osc_ib_peer_t *peer, uint64_t ticket);
 void mca_osc_ib_wait_for_messages(mca_osc_ib_peer_t *peer, uint64_t ticket);
 
-static inline void mca_osc_ib_wait_for_rdma(mca_osc_ib_peer_t *peer, uint64_t ticket)
-{
-    const mca_osc_ib_pending_t *first;
-    OSC_IB_WAIT_UNTIL(peer->window,
-                      NULL == (first = TAILQ_FIRST(&peer->rdma.pending)) || first->ticket > ticket);
-}
+void mca_osc_ib_wait_for_rdma(mca_osc_ib_peer_t *peer, uint64_t ticket);
 
 /* With `local`, waits only until the program may use its buffers again. */
 BTL_IB_INLINE void mca_osc_ib_flush_peer(mca_osc_ib_peer_t *peer, bool local)
@@ -108,7 +108,15 @@ BTL_IB_INLINE void mca_osc_ib_flush_peer(mca_osc_ib_peer_t *peer, bool local)
     if (peer->messages.confirmed < messages) {
         mca_osc_ib_wait_for_messages(peer, messages);
     }
-    mca_osc_ib_wait_for_rdma(peer, rdma);
+    /* One poll often finds all of it complete. */
+    if (!TAILQ_EMPTY(&peer->rdma.pending)) {
+        OSC_IB_UNLOCK();
+        (void) mca_osc_ib_core.progress();
+        OSC_IB_LOCK();
+    }
+    if (!TAILQ_EMPTY(&peer->rdma.pending)) {
+        mca_osc_ib_wait_for_rdma(peer, rdma);
+    }
 }
 
 void mca_osc_ib_flush_window(mca_osc_ib_window_t *window, bool local);

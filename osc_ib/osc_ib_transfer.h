@@ -22,15 +22,9 @@ void mca_osc_ib_send_packed(mca_osc_ib_transfer_t *transfer);
 /* For a peer whose memory this process shares. Returns an error class. */
 int mca_osc_ib_apply_packed(mca_osc_ib_transfer_t *transfer);
 
-/* osc_ib_rdma.c. These return false, having done nothing, if the access has to go by messages. */
-
-/* A short contiguous put or get, through a pinned buffer of ours. */
-bool mca_osc_ib_stage_put(mca_osc_ib_peer_t *peer, uintptr_t offset, const void *from, size_t size);
-bool mca_osc_ib_stage_get(mca_osc_ib_peer_t *peer, uintptr_t offset, void *to, size_t size,
-                          mca_osc_ib_request_t *request);
-/* A put or get in long blocks, straight from or to the program's buffer. */
+/* osc_ib_rdma.c. For a put or get. Returns false, having done nothing, if it has to go by messages.
+ */
 bool mca_osc_ib_start_rdma(mca_osc_ib_transfer_t *transfer, const mca_osc_ib_buffer_t *local,
                            const mca_osc_ib_buffer_t *target);
-void mca_osc_ib_rdma_close(void);
 
 #endif

@@ -69,12 +69,18 @@ BTL_IB_INLINE mca_btl_ib_segment_t *mca_btl_ib_segment_new(const mca_btl_ib_oper
 /* For a segment that is on no list. */
 BTL_IB_INLINE void mca_btl_ib_segment_finish(mca_btl_ib_segment_t *segment)
 {
-    mca_btl_ib_background_segments -= segment->completion->background;
-    if (0 == --segment->completion->unfinished) {
-        mca_btl_ib_queue_completion(segment->completion);
-    }
+    mca_btl_ib_completion_t *completion = segment->completion;
+    mca_btl_ib_background_segments -= completion->background;
     segment->link.tqe_next = mca_btl_ib_free_segments;
     mca_btl_ib_free_segments = segment;
+    if (0 != --completion->unfinished) {
+        return;
+    }
+    if (completion->at_once && !completion->failed) {
+        completion->done(completion);
+    } else {
+        mca_btl_ib_queue_completion(completion);
+    }
 }
 
 #endif
