@@ -19,10 +19,11 @@
 
 /* The locks of one rank's part of a window. They lie in shared memory if that part does. */
 typedef struct {
-    _Alignas(64) atomic_int mutex; /* held for each accumulate, and for the next two fields */
-    int holders;                   /* of MPI's lock; -1 if it is held exclusively */
-    unsigned waiters;              /* in the target's queue */
-    size_t offset;                 /* of the rank's part in the shared segment */
+    _Alignas(64)
+        atomic_int mutex; /* its holder's pid; covers each accumulate, and the next two fields */
+    int holders;          /* of MPI's lock; -1 if it is held exclusively */
+    unsigned waiters;     /* in the target's queue */
+    size_t offset;        /* of the rank's part in the shared segment */
 } mca_osc_ib_locks_t;
 
 /* What each rank tells all others when a window is made. */
@@ -45,7 +46,7 @@ typedef struct mca_osc_ib_peer {
     int rank;
     mca_btl_ib_endpoint_t *endpoint; /* NULL if messages go through the relay */
     size_t longest_message;
-    bool takes_rdma;
+    bool takes_rdma, is_lost;
     /* Not NULL if this process can load from and store to the peer's part, which is at `base`. */
     mca_osc_ib_locks_t *locks;
     char *base;
@@ -79,15 +80,14 @@ typedef struct mca_osc_ib_peer {
     enum {
         OSC_IB_NOT_QUEUED,
         OSC_IB_FOR_SHARED,
-        OSC_IB_FOR_EXCLUSIVE,
-        OSC_IB_OVERTAKING
+        OSC_IB_FOR_EXCLUSIVE
     } waits;
+    unsigned overtook_in; /* the round in which it passed a writer */
     bool was_out_of_range;
     TAILQ_ENTRY(mca_osc_ib_peer) in_queue;
 } mca_osc_ib_peer_t;
 
 typedef SLIST_HEAD(, mca_osc_ib_peer) mca_osc_ib_peer_list_t;
-typedef TAILQ_HEAD(, mca_osc_ib_peer) mca_osc_ib_peer_queue_t;
 
 struct mca_osc_ib_window {
     ompi_osc_base_module_t super;
@@ -121,7 +121,11 @@ struct mca_osc_ib_window {
     /* This rank as a target. */
     bool is_posted;
     int awaited_completes;
-    mca_osc_ib_peer_queue_t queue, overtakers; /* those who wait for its lock */
+    TAILQ_HEAD(, mca_osc_ib_peer) queue; /* those who wait for its lock */
+    struct {
+        unsigned round, rounds_for_writer;
+        int elders; /* the readers who held the lock when this round began, and still do */
+    } overtaking;
 
     /* Its memory. */
     char *base;
@@ -165,13 +169,17 @@ static inline mca_osc_ib_window_t *mca_osc_ib_window_of(const ompi_win_t *win)
 OSC_IB_EXTERN mca_osc_ib_window_t **mca_osc_ib_windows;
 OSC_IB_EXTERN uint32_t mca_osc_ib_window_slots;
 
-/* Waits for a spin lock whose holder may be another process on this very core. */
+/* Waits for a spin lock whose holder may need this very core. */
 void mca_osc_ib_spin(atomic_int *lock);
+
+OSC_IB_EXTERN int mca_osc_ib_pid;
+void mca_osc_ib_mutex_wait(atomic_int *mutex);
 
 static inline void mca_osc_ib_mutex_take(mca_osc_ib_locks_t *locks)
 {
-    if (OPAL_UNLIKELY(atomic_exchange_explicit(&locks->mutex, 1, memory_order_acquire))) {
-        mca_osc_ib_spin(&locks->mutex);
+    int nobody = 0;
+    if (OPAL_UNLIKELY(!atomic_compare_exchange_strong(&locks->mutex, &nobody, mca_osc_ib_pid))) {
+        mca_osc_ib_mutex_wait(&locks->mutex);
     }
 }
 

@@ -175,6 +175,12 @@ BTL_IB_INLINE int choose_op(mca_osc_ib_transfer_t *transfer, ompi_op_t *op, ompi
     if (OPAL_UNLIKELY(!ompi_datatype_is_predefined(type))) {
         type = ompi_datatype_get_single_predefined_type_from_args(type);
     }
+    /* Some releases of Open MPI compare these two with the wrong signedness. */
+    if (OPAL_UNLIKELY(MPI_UNSIGNED_LONG == type)) {
+        type = sizeof(long) == sizeof(uint64_t) ? MPI_UINT64_T : MPI_UINT32_T;
+    } else if (OPAL_UNLIKELY(MPI_OFFSET == type)) {
+        type = sizeof(MPI_Offset) == sizeof(int64_t) ? MPI_INT64_T : MPI_INT32_T;
+    }
     transfer->element = NULL != type ? type->super.size : 1;
     if (NULL == op) {
         transfer->op = OSC_IB_SWAP;

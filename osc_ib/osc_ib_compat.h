@@ -5,6 +5,7 @@
 #include "ompi_config.h"
 
 #include "ompi/communicator/communicator.h"
+#include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/osc/base/base.h"
 #include "ompi/mca/osc/osc.h"
 #include "ompi/win/win.h"
@@ -50,8 +51,13 @@ static inline bool mca_osc_ib_is_on_device(const void *address)
     uint64_t flags;
     return opal_accelerator.check_addr(address, &device, &flags) > 0;
 #else
-    (void) address;
-    return false;
+    opal_convertor_t convertor;
+    OBJ_CONSTRUCT(&convertor, opal_convertor_t);
+    (void) opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &opal_datatype_uint1,
+                                                    1, address, 0, &convertor);
+    bool is_on_device = convertor.flags & CONVERTOR_CUDA;
+    OBJ_DESTRUCT(&convertor);
+    return is_on_device;
 #endif
 }
 

@@ -14,6 +14,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 enum {
     PRIORITY = 110,       /* above osc/rdma and osc/sm */
@@ -88,10 +89,10 @@ static void on_loss(mca_btl_ib_watcher_t *watcher, mca_btl_ib_endpoint_t *lost)
     (void) watcher;
     for (uint32_t i = 0; i < mca_osc_ib_window_slots; ++i) {
         mca_osc_ib_window_t *window = mca_osc_ib_windows[i];
-        for (const mca_osc_ib_peer_t *peer
-             = NULL != window ? SLIST_FIRST(&window->contacted) : NULL;
+        for (mca_osc_ib_peer_t *peer = NULL != window ? SLIST_FIRST(&window->contacted) : NULL;
              NULL != peer; peer = SLIST_NEXT(peer, in_window)) {
             if (lost == peer->endpoint) {
+                peer->is_lost = true;
                 mca_osc_ib_close(window);
             }
         }
@@ -120,6 +121,7 @@ static void start(void)
     mca_osc_ib_core = NULL != core
                           ? *core
                           : (mca_btl_ib_core_t){.lock = &own_lock, .lock_wait = mca_osc_ib_spin};
+    mca_osc_ib_pid = getpid();
     mca_osc_ib_apply_open();
     mca_osc_ib_relay_start(mca_osc_ib_on_message);
     if (NULL != core) {

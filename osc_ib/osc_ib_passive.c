@@ -9,8 +9,11 @@
 
 #include <time.h>
 
+/* How long a reader waits before it first asks to overtake. lock_all takes its locks in no fixed
+ * order, and so is likelier to be in a deadlock. */
 enum {
-    OVERTAKE_AFTER_MS = 250
+    LOCK_OVERTAKES_AFTER_MS = 4000,
+    LOCK_ALL_OVERTAKES_AFTER_MS = 500,
 };
 
 static int64_t now_ms(void)
@@ -33,6 +36,33 @@ static void request_lock(mca_osc_ib_peer_t *peer, bool exclusive)
     }
 }
 
+static void ask_to_overtake(mca_osc_ib_peer_t *peer, unsigned doublings)
+{
+    if (peer->window->self == peer) {
+        mca_osc_ib_queue_overtake(peer, doublings);
+        return;
+    }
+    mca_osc_ib_outgoing_t out = mca_osc_ib_begin(peer, OSC_IB_OVERTAKE, 0, 0);
+    out.header->op = doublings;
+    mca_osc_ib_send(peer, &out, OSC_IB_REQUEST_TAG);
+    mca_osc_ib_solicit(peer);
+}
+
+static void take_lock(mca_osc_ib_peer_t *peer, bool exclusive, int64_t overtake_after_ms)
+{
+    request_lock(peer, exclusive);
+    int64_t start = 0;
+    for (unsigned doublings = 0; OSC_IB_REQUESTED == peer->lock && mca_osc_ib_poll(peer->window);) {
+        if (exclusive || OSC_IB_REQUESTED != peer->lock) {
+            continue;
+        }
+        start = 0 != start ? start : now_ms();
+        if (now_ms() - start >= overtake_after_ms << doublings) {
+            ask_to_overtake(peer, doublings++);
+        }
+    }
+}
+
 /* The target handles messages in order, so only RDMA has to be complete before this. */
 static void release_lock(mca_osc_ib_peer_t *peer)
 {
@@ -40,7 +70,7 @@ static void release_lock(mca_osc_ib_peer_t *peer)
     peer->lock = OSC_IB_UNLOCKED;
     peer->open_in = 0;
     if (is_held && peer->window->self == peer) {
-        (void) mca_osc_ib_queue_release(peer->window);
+        (void) mca_osc_ib_queue_release(peer);
     } else if (is_held && (NULL == peer->locks || !mca_osc_ib_try_unlock(peer->locks))) {
         mca_osc_ib_signal(peer, OSC_IB_UNLOCK, 0);
         mca_osc_ib_solicit(peer);
@@ -57,10 +87,14 @@ static bool may_lock(const mca_osc_ib_window_t *window)
     return !window->forbids_locks && !window->is_fence_used;
 }
 
-/* An unlock or a grant may be waiting in the relay, and the program may now compute. */
-static int leave(mca_osc_ib_window_t *window)
+/* An unlock or a grant may be waiting in the relay, and the program may now compute. Or it may spin
+ * on memory that it shares, in epochs that never wait for anything. */
+static int leave(mca_osc_ib_window_t *window, bool may_spin)
 {
     int error = mca_osc_ib_leave(window);
+    if (may_spin) {
+        opal_progress();
+    }
     (void) mca_osc_ib_relay_progress();
     return error;
 }
@@ -80,8 +114,7 @@ static int lock(int type, int rank, int mode, ompi_win_t *win)
     ++window->lock_count;
     peer->lock = OSC_IB_UNCHECKED;
     if (!(mode & MPI_MODE_NOCHECK)) {
-        request_lock(peer, MPI_LOCK_EXCLUSIVE == type);
-        OSC_IB_WAIT_UNTIL(window, OSC_IB_REQUESTED != peer->lock);
+        take_lock(peer, MPI_LOCK_EXCLUSIVE == type, LOCK_OVERTAKES_AFTER_MS);
     }
     peer->open_in = window->epoch;
     return mca_osc_ib_unlock_with(window->is_closed ? window->error : MPI_SUCCESS);
@@ -110,27 +143,7 @@ static int unlock(int rank, ompi_win_t *win)
     if (0 == --window->lock_count) {
         window->access = OSC_IB_NO_EPOCH;
     }
-    return leave(window);
-}
-
-/* lock_all takes each lock at the first access, in no fixed order. Two ranks that do so, and two
- * that wait for exclusive locks, could then wait for each other in a circle. A request that has
- * waited long therefore joins the readers. */
-static void lock_for_all(mca_osc_ib_peer_t *peer)
-{
-    mca_osc_ib_window_t *window = peer->window;
-    if (OSC_IB_UNLOCKED == peer->lock) {
-        SLIST_INSERT_HEAD(&window->targets, peer, in_epoch);
-        request_lock(peer, false);
-        int64_t deadline = now_ms() + OVERTAKE_AFTER_MS;
-        OSC_IB_WAIT_UNTIL(window, OSC_IB_REQUESTED != peer->lock || now_ms() > deadline);
-        /* A rank's own lock is its first, so that wait is in no circle. */
-        if (OSC_IB_REQUESTED == peer->lock && window->self != peer) {
-            mca_osc_ib_signal(peer, OSC_IB_OVERTAKE, 0);
-            mca_osc_ib_solicit(peer);
-        }
-    }
-    OSC_IB_WAIT_UNTIL(window, OSC_IB_REQUESTED != peer->lock);
+    return leave(window, NULL != peer->locks);
 }
 
 bool mca_osc_ib_passive_admits(mca_osc_ib_peer_t *peer)
@@ -138,9 +151,12 @@ bool mca_osc_ib_passive_admits(mca_osc_ib_peer_t *peer)
     if (OSC_IB_LOCK_ALL != peer->window->access) {
         return OSC_IB_LOCKED == peer->lock || OSC_IB_UNCHECKED == peer->lock;
     }
-    if (!peer->window->is_unchecked) {
-        lock_for_all(peer);
+    if (!peer->window->is_unchecked && OSC_IB_UNLOCKED == peer->lock) {
+        SLIST_INSERT_HEAD(&peer->window->targets, peer, in_epoch);
+        take_lock(peer, false, LOCK_ALL_OVERTAKES_AFTER_MS);
     }
+    /* Another thread may have asked for it. */
+    OSC_IB_WAIT_UNTIL(peer->window, OSC_IB_REQUESTED != peer->lock);
     return true;
 }
 
@@ -175,7 +191,7 @@ static int unlock_all(ompi_win_t *win)
     }
     window->access = OSC_IB_NO_EPOCH;
     ++window->epoch;
-    return leave(window);
+    return leave(window, true);
 }
 
 /* A program may spin on memory that it shares, and call nothing but a flush or MPI_Win_sync. The

@@ -113,11 +113,13 @@ void mca_osc_ib_wait_for_messages(mca_osc_ib_peer_t *peer, uint64_t ticket)
     OSC_IB_WAIT_UNTIL(peer->window, peer->messages.confirmed >= ticket);
 }
 
+/* Even in a closed window, since the adapter may be using the program's buffers. */
 void mca_osc_ib_wait_for_rdma(mca_osc_ib_peer_t *peer, uint64_t ticket)
 {
     const mca_osc_ib_pending_t *first;
-    OSC_IB_WAIT_UNTIL(peer->window,
-                      NULL == (first = TAILQ_FIRST(&peer->rdma.pending)) || first->ticket > ticket);
+    while (NULL != (first = TAILQ_FIRST(&peer->rdma.pending)) && first->ticket <= ticket
+           && (mca_osc_ib_poll(peer->window) || !peer->is_lost)) {
+    }
 }
 
 static void forget_idle_peers(mca_osc_ib_window_t *window)

@@ -35,27 +35,33 @@ bool mca_osc_ib_try_unlock(mca_osc_ib_locks_t *locks)
     return is_alone;
 }
 
-static void grant_from(mca_osc_ib_window_t *window, mca_osc_ib_peer_queue_t *queue)
+static bool try_to_grant(mca_osc_ib_peer_t *origin)
 {
-    mca_osc_ib_peer_t *first;
-    while (NULL != (first = TAILQ_FIRST(queue))
-           && take(window->locks, OSC_IB_FOR_EXCLUSIVE == first->waits)) {
-        TAILQ_REMOVE(queue, first, in_queue);
-        --window->locks->waiters;
-        first->waits = OSC_IB_NOT_QUEUED;
-        if (window->self == first) {
-            first->lock = OSC_IB_LOCKED;
-        } else {
-            mca_osc_ib_signal(first, OSC_IB_GRANT, 0);
-        }
+    mca_osc_ib_window_t *window = origin->window;
+    bool exclusive = OSC_IB_FOR_EXCLUSIVE == origin->waits;
+    if (!take(window->locks, exclusive)) {
+        return false;
     }
+    TAILQ_REMOVE(&window->queue, origin, in_queue);
+    --window->locks->waiters;
+    origin->waits = OSC_IB_NOT_QUEUED;
+    origin->overtook_in = window->overtaking.elders > 0 ? window->overtaking.round : 0;
+    if (exclusive) {
+        window->overtaking.rounds_for_writer = 0;
+    }
+    if (window->self == origin) {
+        origin->lock = OSC_IB_LOCKED;
+    } else {
+        mca_osc_ib_signal(origin, OSC_IB_GRANT, 0);
+    }
+    return true;
 }
 
 /* Releases the mutex. */
-static void grant(mca_osc_ib_window_t *window)
+static void grant_in_order(mca_osc_ib_window_t *window)
 {
-    grant_from(window, &window->overtakers);
-    grant_from(window, &window->queue);
+    while (!TAILQ_EMPTY(&window->queue) && try_to_grant(TAILQ_FIRST(&window->queue))) {
+    }
     mca_osc_ib_mutex_release(window->locks);
 }
 
@@ -69,30 +75,44 @@ bool mca_osc_ib_queue_join(mca_osc_ib_peer_t *origin, bool exclusive)
     TAILQ_INSERT_TAIL(&window->queue, origin, in_queue);
     mca_osc_ib_mutex_take(window->locks);
     ++window->locks->waiters;
-    grant(window);
+    /* As long as an elder holds the lock, the writer has to wait anyway. */
+    if (window->overtaking.elders > 0) {
+        (void) try_to_grant(origin);
+    }
+    grant_in_order(window);
     return true;
 }
 
-bool mca_osc_ib_queue_release(mca_osc_ib_window_t *window)
+bool mca_osc_ib_queue_release(mca_osc_ib_peer_t *origin)
 {
+    mca_osc_ib_window_t *window = origin->window;
     mca_osc_ib_mutex_take(window->locks);
     bool is_held = 0 != window->locks->holders;
     if (is_held) {
         let_go(window->locks);
+        window->overtaking.elders
+            -= window->overtaking.elders > 0 && window->overtaking.round != origin->overtook_in;
     }
-    grant(window);
+    grant_in_order(window);
     return is_held;
 }
 
-void mca_osc_ib_queue_overtake(mca_osc_ib_peer_t *origin)
+/* Each round against one writer needs twice the wait of the round before. Readers whose epochs
+ * merely overlap therefore soon let it in. */
+void mca_osc_ib_queue_overtake(mca_osc_ib_peer_t *origin, unsigned doublings)
 {
     mca_osc_ib_window_t *window = origin->window;
-    /* Otherwise its grant is on the way. */
-    if (OSC_IB_FOR_SHARED == origin->waits) {
-        origin->waits = OSC_IB_OVERTAKING;
-        TAILQ_REMOVE(&window->queue, origin, in_queue);
-        TAILQ_INSERT_TAIL(&window->overtakers, origin, in_queue);
-        mca_osc_ib_mutex_take(window->locks);
-        grant(window);
+    mca_osc_ib_mutex_take(window->locks);
+    if (OSC_IB_FOR_SHARED == origin->waits && window->locks->holders > 0
+        && doublings >= window->overtaking.rounds_for_writer) {
+        ++window->overtaking.round;
+        ++window->overtaking.rounds_for_writer;
+        window->overtaking.elders = window->locks->holders;
+        for (mca_osc_ib_peer_t *waiter = TAILQ_FIRST(&window->queue), *next; NULL != waiter;
+             waiter = next) {
+            next = TAILQ_NEXT(waiter, in_queue);
+            (void) try_to_grant(waiter);
+        }
     }
+    mca_osc_ib_mutex_release(window->locks);
 }

@@ -88,10 +88,10 @@ static bool on_control(mca_osc_ib_peer_t *peer, const mca_osc_ib_header_t *heade
     case OSC_IB_LOCK:
         return mca_osc_ib_queue_join(peer, header->flags & OSC_IB_EXCLUSIVE);
     case OSC_IB_OVERTAKE:
-        mca_osc_ib_queue_overtake(peer);
+        mca_osc_ib_queue_overtake(peer, header->op);
         return true;
     case OSC_IB_UNLOCK:
-        return mca_osc_ib_queue_release(peer->window);
+        return mca_osc_ib_queue_release(peer);
     case OSC_IB_POST:
         ++peer->posts;
         return true;

@@ -96,7 +96,7 @@ static int free_window(ompi_win_t *win)
 {
     mca_osc_ib_window_t *window = mca_osc_ib_window_of(win);
     /* MPI_Finalize frees the windows that the program has left, in no agreed order. */
-    bool is_left = ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
+    bool is_left = OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT == ompi_mpi_state;
     OSC_IB_LOCK();
     if (!is_left && !window->is_closed) {
         if (OSC_IB_NO_EPOCH != window->access || window->is_posted || window->is_fence_used) {
@@ -122,16 +122,17 @@ static int shared_query(ompi_win_t *win, int rank, size_t *size, mca_osc_ib_unit
                         void *pointer)
 {
     const mca_osc_ib_window_t *window = mca_osc_ib_window_of(win);
-    if (MPI_WIN_FLAVOR_SHARED != win->w_flavor) {
+    /* Later standards let a program ask about any window but a dynamic one. */
+    if (MPI_VERSION >= 4 ? window->is_dynamic : MPI_WIN_FLAVOR_SHARED != win->w_flavor) {
         return MPI_ERR_RMA_FLAVOR;
     }
     if (MPI_PROC_NULL == rank) {
         for (rank = 0; rank < window->size - 1 && 0 == window->parts[rank].size; ++rank) {
         }
     }
-    *size = window->parts[rank].size;
+    *(char **) pointer = NULL;
+    *size = NULL != mca_osc_ib_memory_of(window, rank, pointer) ? window->parts[rank].size : 0;
     *unit = (mca_osc_ib_unit_t) window->parts[rank].unit;
-    (void) mca_osc_ib_memory_of(window, rank, pointer);
     return OMPI_SUCCESS;
 }
 
@@ -232,7 +233,6 @@ static mca_osc_ib_window_t *new_window(ompi_win_t *win, ompi_communicator_t *com
     window->parts = mca_osc_ib_check_allocation(calloc(window->size, sizeof(*window->parts)));
     window->peers = mca_osc_ib_check_allocation(calloc(window->size, sizeof(void *)));
     TAILQ_INIT(&window->queue);
-    TAILQ_INIT(&window->overtakers);
     return window;
 }
 

@@ -19,7 +19,7 @@ typedef enum {
     OSC_IB_FLUSH,     /* does nothing but ask for a reply */
     OSC_IB_FIND_KEYS, /* a range of a dynamic window follows; the reply has its keys, or nothing */
     OSC_IB_LOCK,
-    OSC_IB_OVERTAKE, /* lets the sender's shared request pass the exclusive ones that wait */
+    OSC_IB_OVERTAKE, /* `op` says how often the wait of the sender's shared request has doubled */
     OSC_IB_UNLOCK,
     OSC_IB_POST,
     OSC_IB_COMPLETE,

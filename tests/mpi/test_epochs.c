@@ -246,30 +246,110 @@ static void locks_are_granted_in_order(void)
     window_free(&window);
 }
 
-/* Ranks 0 and 1 hold their own locks by lock_all. Ranks 2 and 3 then queue for one each, and the
+/* Ranks 0 and 1 hold their own locks as readers. Ranks 2 and 3 then queue for one each, and the
  * first two access each other. */
-static void lock_all_beside_writers(void)
+static void cross_beside_writers(bool all)
 {
-    REQUIRE(job.size >= 4);
     window_t window = zeroed_window(WINDOW_CREATE, sizeof(int));
     int one = 1, target = job.rank < 2 ? 1 - job.rank : job.rank - 2;
-    if (job.rank < 2) {
-        MPI_Win_lock_all(0, window.win);
+    bool reads = job.rank < 2;
+    if (reads) {
+        all ? MPI_Win_lock_all(0, window.win)
+            : MPI_Win_lock(MPI_LOCK_SHARED, job.rank, 0, window.win);
     }
     MPI_Barrier(job.comm);
-    if (job.rank < 2) {
-        sleep_seconds(0.5);
-    } else if (job.rank < 4) {
-        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, window.win);
-    }
+    sleep_seconds(reads ? 0.5 : 0);
     if (job.rank < 4) {
+        if (!reads || !all) {
+            MPI_Win_lock(reads ? MPI_LOCK_SHARED : MPI_LOCK_EXCLUSIVE, target, 0, window.win);
+        }
         MPI_Accumulate(&one, 1, MPI_INT, target, 0, 1, MPI_INT, MPI_SUM, window.win);
         window_count(&window, target, sizeof(one));
-        job.rank < 2 ? MPI_Win_unlock_all(window.win) : MPI_Win_unlock(target, window.win);
+        reads &&all ? MPI_Win_unlock_all(window.win) : MPI_Win_unlock(target, window.win);
+    }
+    if (reads && !all) {
+        MPI_Win_unlock(job.rank, window.win);
     }
     MPI_Barrier(job.comm);
-    EXPECT(job.rank >= 2 || 2 == *(int *) window.base, "counted %d", *(int *) window.base);
+    EXPECT(!reads || 2 == *(int *) window.base, "counted %d", *(int *) window.base);
     window_free(&window);
+}
+
+/* Rank 1 reads at rank 0 and waits for its message. A writer queues before rank 0 locks itself. */
+static void own_lock_behind_writer(void)
+{
+    window_t window = zeroed_window(WINDOW_CREATE, sizeof(int));
+    if (1 == job.rank) {
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window.win);
+    }
+    MPI_Barrier(job.comm);
+    if (0 == job.rank) {
+        sleep_seconds(0.5);
+        MPI_Win_lock_all(0, window.win);
+        exchange_checked(1, 1, 0, 8, 0);
+        MPI_Win_unlock_all(window.win);
+    } else if (1 == job.rank) {
+        exchange_checked(0, 0, 0, 8, 0);
+        MPI_Win_unlock(0, window.win);
+    } else if (2 == job.rank) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window.win);
+        MPI_Win_unlock(0, window.win);
+    }
+    window_free(&window);
+}
+
+/* The epochs of two readers overlap, and each lasts longer than a reader waits before it overtakes.
+ * They go on until the writer has been there. */
+static void writer_among_long_readers(void)
+{
+    window_t window = zeroed_window(WINDOW_CREATE, sizeof(int));
+    int written = 2 == job.rank;
+    sleep_seconds(0.3 * job.rank);
+    while (job.rank < 2 && !written) {
+        MPI_Win_lock_all(0, window.win);
+        MPI_Get(&written, 1, MPI_INT, 3, 0, 1, MPI_INT, window.win);
+        MPI_Win_flush(3, window.win);
+        sleep_seconds(written ? 0 : 1.1);
+        MPI_Win_unlock_all(window.win);
+    }
+    if (2 == job.rank) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 3, 0, window.win);
+        MPI_Put(&written, 1, MPI_INT, 3, 0, 1, MPI_INT, window.win);
+        MPI_Win_unlock(3, window.win);
+    }
+    window_free(&window);
+}
+
+static void readers_and_writers(void)
+{
+    REQUIRE(job.size >= 4);
+    cross_beside_writers(true);
+    cross_beside_writers(false);
+    own_lock_behind_writer();
+    writer_among_long_readers();
+}
+
+/* Without a port there is no service thread, so these calls themselves must make progress. */
+static void polling_own_window(void)
+{
+    for (int all = 0; all < 2; all++) {
+        window_t window = zeroed_window(WINDOW_CREATE, sizeof(int));
+        int flag = job_layout.leads;
+        if (job_layout.leads) {
+            sleep_seconds(0.02);
+            MPI_Win_lock(MPI_LOCK_EXCLUSIVE, job_layout.partner, 0, window.win);
+            MPI_Put(&flag, 1, MPI_INT, job_layout.partner, 0, 1, MPI_INT, window.win);
+            MPI_Win_unlock(job_layout.partner, window.win);
+            window_count(&window, job_layout.partner, sizeof(flag));
+        }
+        while (job_layout.follows && !flag) {
+            all ? MPI_Win_lock_all(0, window.win)
+                : MPI_Win_lock(MPI_LOCK_SHARED, job.rank, 0, window.win);
+            flag = *(int *) window.base;
+            all ? MPI_Win_unlock_all(window.win) : MPI_Win_unlock(job.rank, window.win);
+        }
+        window_free(&window);
+    }
 }
 
 static void update_computing_target(const window_t *window, int target)
@@ -368,8 +448,9 @@ const test_t epoch_tests[] = {
     {"epochs.requests", requests, 0},
     {"epochs.sync_errors", calls_outside_their_epoch, 0},
     {"epochs.range_errors", accesses_outside_the_window, 0},
+    {"epochs.polling", polling_own_window, 0},
     {"epochs.fair", locks_are_granted_in_order, TEST_BY_NAME},
-    {"epochs.lock_all_circle", lock_all_beside_writers, TEST_BY_NAME},
+    {"epochs.overtaking", readers_and_writers, TEST_BY_NAME},
     {"epochs.computing", target_computes, TEST_BY_NAME},
     {"epochs.round_trips", round_trips, TEST_BY_NAME},
     {0},

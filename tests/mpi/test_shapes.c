@@ -4,6 +4,7 @@
 #include "harness/window.h"
 
 #include <complex.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -307,9 +308,31 @@ static void narrow_sums_wrap(void)
     window_free(&window);
 }
 
+static void maxima_respect_signedness(void)
+{
+    struct values {
+        MPI_Offset offset;
+        unsigned long number;
+    } brought = {-1, ULONG_MAX};
+    window_t window = window_new(WINDOW_CREATE, sizeof(brought));
+    struct values *held = (struct values *) window.base;
+    *held = (struct values){1, 1};
+    MPI_Win_fence(0, window.win);
+    MPI_Accumulate(&brought.offset, 1, MPI_OFFSET, job_layout.next, 0, 1, MPI_OFFSET, MPI_MAX,
+                   window.win);
+    MPI_Accumulate(&brought.number, 1, MPI_UNSIGNED_LONG, job_layout.next,
+                   offsetof(struct values, number), 1, MPI_UNSIGNED_LONG, MPI_MAX, window.win);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window.win);
+    EXPECT(1 == held->offset && ULONG_MAX == held->number, "the maxima are %lld and %lu",
+           (long long) held->offset, held->number);
+    window_count(&window, job_layout.next, sizeof(brought.offset));
+    window_free(&window);
+}
+
 const test_t shape_tests[] = {
     {"shapes.any", any_shapes, 0},
     {"shapes.scattered", scattered_accumulate, 0},
     {"shapes.narrow_sums", narrow_sums_wrap, 0},
+    {"shapes.signedness", maxima_respect_signedness, 0},
     {0},
 };
