@@ -68,17 +68,36 @@ static void scatter(char *base, const mca_osc_ib_update_t *update, const char *p
     copy_runs(base, update, (char *) packed, true);
 }
 
+/* Open MPI's vector code for these sums saturates where C wraps, and its plain code is slow.
+ * Returns how many bytes have been added. */
+static size_t add_narrow(const char *operands, char *values, size_t size, size_t element)
+{
+    typedef uint8_t bytes_t __attribute__((vector_size(16), aligned(1), may_alias));
+    typedef uint16_t shorts_t __attribute__((vector_size(16), aligned(1), may_alias));
+    size -= size % sizeof(bytes_t);
+    for (size_t at = 0; 1 == element && at < size; at += sizeof(bytes_t)) {
+        *(bytes_t *) (values + at) += *(const bytes_t *) (operands + at);
+    }
+    for (size_t at = 0; 2 == element && at < size; at += sizeof(shorts_t)) {
+        *(shorts_t *) (values + at) += *(const shorts_t *) (operands + at);
+    }
+    return size;
+}
+
 /* Both are arrays as C lays them out. */
-static void reduce(uint8_t op, ompi_datatype_t *type, const void *operands, void *values, int count)
+static void reduce(uint8_t op, ompi_datatype_t *type, const char *operands, char *values, int count)
 {
     int kind = ompi_op_ddt_map[type->id];
-    /* Open MPI's vector code is slow to start. On narrow integers it also saturates where C wraps.
-     */
-    if (1 == count || type->super.size < sizeof(int32_t)) {
-        ompi_op_base_functions[op][kind]((void *) operands, values, &count, &type, NULL);
-    } else {
+    size_t done = 0, element = type->super.size;
+    if (OMPI_OP_BASE_FORTRAN_SUM == op && kind <= OMPI_OP_BASE_TYPE_UINT16_T) {
+        done = add_narrow(operands, values, count * element, element);
+        count -= (int) (done / element);
+    } else if (count > 1) {
         ompi_op_reduce(ops[op], (void *) operands, values, count, type);
+        return;
     }
+    ompi_op_base_functions[op][kind]((void *) (operands + done), values + done, &count, &type,
+                                     NULL);
 }
 
 /* Whether packed elements at these addresses are a C array as they are. */

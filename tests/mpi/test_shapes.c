@@ -35,6 +35,7 @@ typedef struct {
         ((name##_t *) element)->index = value;                                                     \
     }
 PLAIN(int8, int8_t)
+PLAIN(int16, int16_t)
 PLAIN(int32, int32_t)
 PLAIN(int64, int64_t)
 PLAIN(real, double)
@@ -51,6 +52,7 @@ PAIR(long_double_int, long double)
 
 static const element_t elements[] = {
     {PLAIN_ELEMENT(MPI_INT8_T, int8, int8_t)},
+    {PLAIN_ELEMENT(MPI_INT16_T, int16, int16_t)},
     {PLAIN_ELEMENT(MPI_INT32_T, int32, int32_t)},
     {PLAIN_ELEMENT(MPI_INT64_T, int64, int64_t)},
     {PLAIN_ELEMENT(MPI_DOUBLE, real, double)},
