@@ -2,6 +2,12 @@
 #ifndef MCA_OSC_IB_COMPAT_H
 #define MCA_OSC_IB_COMPAT_H
 
+/* ThreadSanitizer cannot follow the fences in Open MPI's inline functions, or those that order our
+ * stores against other processes. Between threads, the lock does that. */
+#if defined(__SANITIZE_THREAD__) && !defined(__clang__)
+#    pragma GCC diagnostic ignored "-Wtsan"
+#endif
+
 #include "ompi_config.h"
 
 #include "ompi/communicator/communicator.h"

@@ -20,7 +20,7 @@ static mca_osc_ib_run_t random_run(void)
 /* Walks block by block, and notes whether any of them leaves the 64-bit range. */
 static void check_range(const mca_osc_ib_run_t *run)
 {
-    mca_osc_ib_range_t range, walked = {UINT64_MAX, 0};
+    mca_osc_ib_range_t range = {0}, walked = {UINT64_MAX, 0};
     bool wraps = false;
     uint64_t at = run->offset;
     for (unsigned i = 0; i < run->count; ++i) {
