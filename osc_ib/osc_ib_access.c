@@ -242,54 +242,53 @@ static int accumulate_any(const call_t *call, ompi_op_t *op, const mca_osc_ib_bu
 
 /* Open MPI's table. Each entry only sorts its arguments. */
 
-#define LOCAL(name, qualifier)                                                                     \
-    qualifier void *name, mca_osc_ib_count_t name##_count, ompi_datatype_t *name##_type
+#define LOCAL(name)        void *name, mca_osc_ib_count_t name##_count, ompi_datatype_t *name##_type
 #define LOCAL_BUFFER(name) BUFFER(name, name##_count, name##_type)
 #define TARGET             int rank, ptrdiff_t displacement, mca_osc_ib_count_t count, ompi_datatype_t *type
 #define CALL(request)      (&(call_t){win, rank, displacement, count, type, request})
 
-static int put(LOCAL(origin, const), TARGET, ompi_win_t *win)
+static int put(const LOCAL(origin), TARGET, ompi_win_t *win)
 {
     return put_or_get_short(CALL(NULL), LOCAL_BUFFER(origin), false)
                ? MPI_SUCCESS
                : put_or_get(CALL(NULL), LOCAL_BUFFER(origin), false);
 }
 
-static int rput(LOCAL(origin, const), TARGET, ompi_win_t *win, ompi_request_t **request)
+static int rput(const LOCAL(origin), TARGET, ompi_win_t *win, ompi_request_t **request)
 {
     return put_or_get(CALL(request), LOCAL_BUFFER(origin), false);
 }
 
-static int get(LOCAL(origin, ), TARGET, ompi_win_t *win)
+static int get(LOCAL(origin), TARGET, ompi_win_t *win)
 {
     return put_or_get_short(CALL(NULL), LOCAL_BUFFER(origin), true)
                ? MPI_SUCCESS
                : put_or_get(CALL(NULL), LOCAL_BUFFER(origin), true);
 }
 
-static int rget(LOCAL(origin, ), TARGET, ompi_win_t *win, ompi_request_t **request)
+static int rget(LOCAL(origin), TARGET, ompi_win_t *win, ompi_request_t **request)
 {
     return put_or_get(CALL(request), LOCAL_BUFFER(origin), true);
 }
 
-static int accumulate(LOCAL(origin, const), TARGET, ompi_op_t *op, ompi_win_t *win)
+static int accumulate(const LOCAL(origin), TARGET, ompi_op_t *op, ompi_win_t *win)
 {
     return accumulate_any(CALL(NULL), op, LOCAL_BUFFER(origin), NULL);
 }
 
-static int raccumulate(LOCAL(origin, const), TARGET, ompi_op_t *op, ompi_win_t *win,
+static int raccumulate(const LOCAL(origin), TARGET, ompi_op_t *op, ompi_win_t *win,
                        ompi_request_t **request)
 {
     return accumulate_any(CALL(request), op, LOCAL_BUFFER(origin), NULL);
 }
 
-static int get_accumulate(LOCAL(origin, const), LOCAL(result, ), TARGET, ompi_op_t *op,
+static int get_accumulate(const LOCAL(origin), LOCAL(result), TARGET, ompi_op_t *op,
                           ompi_win_t *win)
 {
     return accumulate_any(CALL(NULL), op, LOCAL_BUFFER(origin), LOCAL_BUFFER(result));
 }
 
-static int rget_accumulate(LOCAL(origin, const), LOCAL(result, ), TARGET, ompi_op_t *op,
+static int rget_accumulate(const LOCAL(origin), LOCAL(result), TARGET, ompi_op_t *op,
                            ompi_win_t *win, ompi_request_t **request)
 {
     return accumulate_any(CALL(request), op, LOCAL_BUFFER(origin), LOCAL_BUFFER(result));

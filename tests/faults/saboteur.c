@@ -174,7 +174,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
         usleep(1100000);
         *refused = request;
         return EIO;
-    } else if (0 == strncmp(sabotage, "window_", strlen("window_"))) {
+    } else if (IBV_WR_SEND == request->opcode
+               && 0 == strncmp(sabotage, "window_", strlen("window_"))) {
         spoil_window_request(bytes_of(request));
     } else if (is("atomic_beyond") && sge->length > sizeof(mca_btl_ib_header_t)) {
         misdirect_atomic(bytes_of(request));
