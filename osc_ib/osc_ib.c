@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum {
@@ -55,4 +56,10 @@ void *mca_osc_ib_check_allocation(void *memory)
         mca_osc_ib_give_up("is out of memory; run fewer ranks per host.");
     }
     return memory;
+}
+
+void *mca_osc_ib_map(size_t size)
+{
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return mca_osc_ib_check_allocation(MAP_FAILED != pages ? pages : NULL);
 }

@@ -192,6 +192,8 @@ static inline void mca_osc_ib_mutex_release(mca_osc_ib_locks_t *locks)
  * for ever, so these end the job instead of failing. */
 _Noreturn void mca_osc_ib_give_up(const char *why);
 void *mca_osc_ib_check_allocation(void *memory);
+/* Pages that hold nothing else, for memory that will be pinned. */
+void *mca_osc_ib_map(size_t size);
 #define OSC_IB_NEW(type) ((type *) mca_osc_ib_check_allocation(calloc(1, sizeof(type))))
 
 #endif

@@ -199,7 +199,7 @@ BTL_IB_INLINE int choose_op(mca_osc_ib_transfer_t *transfer, ompi_op_t *op, ompi
     return MPI_SUCCESS;
 }
 
-/* No op stands for a compare-and-swap. Accumulates never go by RDMA, so they keep their order. */
+/* No op stands for a compare-and-swap. The target does all accumulates, in their order. */
 static int accumulate_any(const call_t *call, ompi_op_t *op, const mca_osc_ib_buffer_t *operand,
                           const mca_osc_ib_buffer_t *result)
 {
@@ -229,7 +229,9 @@ static int accumulate_any(const call_t *call, ompi_op_t *op, const mca_osc_ib_bu
         if (NULL != call->request && NULL != result) {
             (void) mca_osc_ib_request_ensure(&transfer.request, call->win);
         }
-        mca_osc_ib_send_packed(&transfer);
+        if (NULL != result || !mca_osc_ib_accumulate_by_rdma(&transfer, operand)) {
+            mca_osc_ib_send_packed(&transfer);
+        }
         if (NULL != transfer.peer->endpoint) {
             mca_osc_ib_core.count_atomic(transfer.peer->endpoint);
         }

@@ -1,5 +1,6 @@
 /* What Open MPI finds when it loads mca_osc_ib.so, and the choice of the windows that it serves. */
 #include "osc_ib/osc_ib_apply.h"
+#include "osc_ib/osc_ib_landing.h"
 #include "osc_ib/osc_ib_pending.h"
 #include "osc_ib/osc_ib_receive.h"
 #include "osc_ib/osc_ib_send.h"
@@ -163,6 +164,7 @@ static int component_finalize(void)
     }
     mca_osc_ib_windows_close();
     mca_osc_ib_relay_stop();
+    mca_osc_ib_landing_close();
     mca_osc_ib_staging_close();
     mca_osc_ib_pending_close();
     return OMPI_SUCCESS;

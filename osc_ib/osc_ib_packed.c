@@ -96,7 +96,7 @@ BTL_IB_INLINE void send_piece(mca_osc_ib_transfer_t *transfer)
     size_t runs_size = piece.run_count * sizeof(*runs);
     size_t operand_size = mca_osc_ib_operand_size(piece.op, piece.size);
     size_t result_size = transfer->fetches ? piece.size : 0;
-    unsigned flags = transfer->fetches   ? OSC_IB_FETCHES | OSC_IB_WANTS_REPLY
+    unsigned flags = transfer->fetches   ? OSC_IB_FETCHES
                      : wants_reply(peer) ? OSC_IB_WANTS_REPLY
                                          : 0;
 

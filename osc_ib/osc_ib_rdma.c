@@ -1,7 +1,8 @@
-/* Long puts and gets by RDMA, straight from or to the program's buffer. */
+/* Long accesses by RDMA, straight from or to the program's buffer. */
 #include "osc_ib/osc_ib_transfer.h"
 
 #include "osc_ib/osc_ib_dynamic.h"
+#include "osc_ib/osc_ib_landing.h"
 #include "osc_ib/osc_ib_pending.h"
 #include "osc_ib/osc_ib_send.h"
 
@@ -25,6 +26,29 @@ static void on_done(mca_btl_ib_completion_t *completion)
     mca_osc_ib_pending_free(pending);
 }
 
+static void post(mca_osc_ib_transfer_t *transfer, void *local, uint64_t remote,
+                 const mca_btl_ib_keys_t *keys, size_t size)
+{
+    mca_osc_ib_pending_t *pending = mca_osc_ib_pending_new();
+    pending->completion.done = on_done;
+    mca_osc_ib_rdma_begin(transfer->peer, pending, transfer->request);
+    const mca_btl_ib_operation_t operation
+        = {transfer->peer->endpoint, local, transfer->request->region, remote, keys,
+           &pending->completion};
+    (transfer->fetches ? mca_osc_ib_core.get : mca_osc_ib_core.put)(&operation, size);
+}
+
+/* Sends a request whose reply has `size` bytes, and returns its ticket. */
+static uint64_t ask(mca_osc_ib_peer_t *peer, const mca_osc_ib_outgoing_t *out, void *reply,
+                    size_t size)
+{
+    mca_osc_ib_send(peer, out, OSC_IB_REQUEST_TAG);
+    peer->messages.issued += out->size;
+    mca_osc_ib_mark_busy(peer);
+    mca_osc_ib_await_reply(peer, reply, size, NULL);
+    return peer->messages.issued;
+}
+
 /* The keys hold until the access is complete, since the program must not detach before then. */
 static bool find_keys(mca_osc_ib_peer_t *peer, const mca_osc_ib_buffer_t *target,
                       mca_btl_ib_keys_t *keys)
@@ -34,14 +58,10 @@ static bool find_keys(mca_osc_ib_peer_t *peer, const mca_osc_ib_buffer_t *target
         return false;
     }
     const mca_osc_ib_range_t range = {start, end};
-    mca_osc_ib_outgoing_t out
-        = mca_osc_ib_begin(peer, OSC_IB_FIND_KEYS, OSC_IB_WANTS_REPLY, sizeof(range));
+    mca_osc_ib_outgoing_t out = mca_osc_ib_begin(peer, OSC_IB_FIND_KEYS, 0, sizeof(range));
     memcpy(out.header + 1, &range, sizeof(range));
-    mca_osc_ib_send(peer, &out, OSC_IB_REQUEST_TAG);
-    peer->messages.issued += out.size;
     keys->rkeys[0] = BTL_IB_NO_KEY;
-    mca_osc_ib_await_reply(peer, keys, sizeof(*keys), NULL);
-    mca_osc_ib_wait_for_messages(peer, peer->messages.issued);
+    mca_osc_ib_wait_for_messages(peer, ask(peer, &out, keys, sizeof(*keys)));
     return BTL_IB_NO_KEY != keys->rkeys[0];
 }
 
@@ -80,16 +100,57 @@ bool mca_osc_ib_start_rdma(mca_osc_ib_transfer_t *transfer, const mca_osc_ib_buf
     mca_osc_ib_request_ensure(&transfer->request, peer->window->win)->region = region;
     for (size_t left = transfer->size, size; left > 0; left -= size) {
         size = mca_osc_ib_cursor_peek(ours, mca_osc_ib_cursor_peek(&transfer->target, left));
-        mca_osc_ib_pending_t *pending = mca_osc_ib_pending_new();
-        pending->completion.done = on_done;
-        mca_osc_ib_rdma_begin(peer, pending, transfer->request);
         uintptr_t offset = (uintptr_t) mca_osc_ib_cursor_take(&transfer->target, size);
-        const mca_btl_ib_operation_t operation
-            = {peer->endpoint, mca_osc_ib_cursor_take(ours, size),
-               region,         peer->part->base + offset,
-               &keys,          &pending->completion};
-        (is_get ? mca_osc_ib_core.get : mca_osc_ib_core.put)(&operation, size);
+        post(transfer, mca_osc_ib_cursor_take(ours, size), peer->part->base + offset, &keys, size);
     }
     peer->rdma.last_borrowing = peer->rdma.issued;
     return true;
+}
+
+/* Each half is told by a request like any other, so accumulates keep their order. */
+static void land(mca_osc_ib_transfer_t *transfer, const mca_osc_ib_loan_t *loan)
+{
+    mca_osc_ib_peer_t *peer = transfer->peer;
+    mca_btl_ib_keys_t keys;
+    memcpy(&keys, loan->rkeys, sizeof(keys));
+    uint64_t tickets[2] = {0};
+    for (int half = 0; transfer->size > 0 && !peer->window->is_closed; half = !half) {
+        size_t size = MIN(transfer->size, OSC_IB_HALF_AREA);
+        transfer->size -= size;
+        mca_osc_ib_wait_for_messages(peer, tickets[half]);
+        post(transfer, mca_osc_ib_cursor_take(&transfer->operand, size),
+             loan->address + (uint64_t) half * OSC_IB_HALF_AREA, &keys, size);
+        mca_osc_ib_wait_for_rdma(peer, peer->rdma.issued);
+
+        const mca_osc_ib_landed_t landed
+            = {(uintptr_t) mca_osc_ib_cursor_take(&transfer->target, size), size, loan->area, half};
+        mca_osc_ib_outgoing_t out = mca_osc_ib_begin(
+            peer, OSC_IB_LANDED, 0 == transfer->size ? OSC_IB_RETURNS : 0, sizeof(landed));
+        out.header->op = transfer->op;
+        out.header->type = transfer->type;
+        memcpy(out.header + 1, &landed, sizeof(landed));
+        tickets[half] = ask(peer, &out, NULL, 0);
+    }
+    mca_osc_ib_solicit(peer); /* others may need the area */
+}
+
+bool mca_osc_ib_accumulate_by_rdma(mca_osc_ib_transfer_t *transfer,
+                                   const mca_osc_ib_buffer_t *operand)
+{
+    mca_osc_ib_peer_t *peer = transfer->peer;
+    mca_btl_ib_region_t *region;
+    if (transfer->size < OSC_IB_HALF_AREA || NULL == peer->endpoint
+        || NULL != transfer->operand.blocks || NULL != transfer->target.blocks
+        || 0 != OSC_IB_LONGEST_MESSAGE % transfer->element
+        || NULL == (region = pin(operand, transfer->size, false))) {
+        return false;
+    }
+    mca_osc_ib_request_ensure(&transfer->request, peer->window->win)->region = region;
+    mca_osc_ib_loan_t loan = {0};
+    mca_osc_ib_outgoing_t out = mca_osc_ib_begin(peer, OSC_IB_BORROW, 0, 0);
+    mca_osc_ib_wait_for_messages(peer, ask(peer, &out, &loan, sizeof(loan)));
+    if (0 != loan.address) {
+        land(transfer, &loan);
+    }
+    return 0 != loan.address;
 }

@@ -2,10 +2,15 @@
 
 #include "osc_ib/osc_ib_apply.h"
 #include "osc_ib/osc_ib_dynamic.h"
+#include "osc_ib/osc_ib_landing.h"
 #include "osc_ib/osc_ib_peer.h"
 #include "osc_ib/osc_ib_pending.h"
 #include "osc_ib/osc_ib_queue.h"
 #include "osc_ib/osc_ib_send.h"
+
+#include <sys/param.h>
+
+static const char misfit[] = "a message that does not fit the state of its window";
 
 BTL_IB_INLINE mca_osc_ib_outgoing_t begin_reply(mca_osc_ib_peer_t *origin, size_t size)
 {
@@ -38,36 +43,62 @@ static bool is_inside(const mca_osc_ib_window_t *window, const mca_osc_ib_update
     return true;
 }
 
-static const char *on_access(mca_osc_ib_peer_t *origin, const mca_osc_ib_header_t *header,
-                             size_t length)
+/* Returns what is wrong with the update, or NULL. A fetch is answered here. */
+BTL_IB_INLINE const char *carry_out(mca_osc_ib_peer_t *origin, const mca_osc_ib_update_t *update,
+                                    const char *operand, bool fetches)
 {
     mca_osc_ib_window_t *window = origin->window;
-    const mca_osc_ib_update_t update
-        = {header->op, header->type, header->run_count, mca_osc_ib_runs_of(header),
-           mca_osc_ib_access_size(header, length, origin->longest_message - sizeof(*header))};
-    if (0 == update.size || !mca_osc_ib_can_apply(update.op, update.type, update.size)) {
+    if (0 == update->size || !mca_osc_ib_can_apply(update->op, update->type, update->size)) {
         return "an access to a window that cannot be carried out";
     }
-    const char *operand = (const char *) (update.runs + update.run_count);
-    if (OPAL_UNLIKELY(!is_inside(window, &update))) {
+    if (OPAL_UNLIKELY(!is_inside(window, update))) {
         /* Only in a dynamic window can the origin not know better. */
         if (!window->is_dynamic) {
             return "an access outside its window";
         }
         origin->was_out_of_range = true;
-    } else if (header->flags & OSC_IB_FETCHES) {
-        mca_osc_ib_outgoing_t reply = begin_reply(origin, update.size);
-        mca_osc_ib_apply(window->locks, window->base, &update, operand,
-                         (char *) (reply.header + 1));
+        if (fetches) {
+            reply_with(origin, NULL, 0);
+        }
+    } else if (fetches) {
+        mca_osc_ib_outgoing_t reply = begin_reply(origin, update->size);
+        mca_osc_ib_apply(window->locks, window->base, update, operand, (char *) (reply.header + 1));
         mca_osc_ib_send(origin, &reply, OSC_IB_ANSWER_TAG);
-        return NULL;
     } else {
-        mca_osc_ib_apply(window->locks, window->base, &update, operand, NULL);
-    }
-    if (header->flags & OSC_IB_WANTS_REPLY) {
-        reply_with(origin, NULL, 0);
+        mca_osc_ib_apply(window->locks, window->base, update, operand, NULL);
     }
     return NULL;
+}
+
+static const char *on_access(mca_osc_ib_peer_t *origin, const mca_osc_ib_header_t *header,
+                             size_t length)
+{
+    const mca_osc_ib_update_t update
+        = {header->op, header->type, header->run_count, mca_osc_ib_runs_of(header),
+           mca_osc_ib_access_size(header, length, origin->longest_message - sizeof(*header))};
+    const char *operand = (const char *) (update.runs + (0 != update.size ? update.run_count : 0));
+    const char *objection = carry_out(origin, &update, operand, header->flags & OSC_IB_FETCHES);
+    if (NULL == objection && (header->flags & OSC_IB_WANTS_REPLY)) {
+        reply_with(origin, NULL, 0);
+    }
+    return objection;
+}
+
+static const char *on_landed(mca_osc_ib_peer_t *origin, const mca_osc_ib_header_t *header)
+{
+    const mca_osc_ib_landed_t *landed = (const void *) (header + 1);
+    const char *operand = mca_osc_ib_landed_at(origin, landed, header->flags & OSC_IB_RETURNS);
+    const char *objection = NULL == operand || OSC_IB_SWAP == header->op ? misfit : NULL;
+    for (size_t done = 0, size; NULL == objection && done < landed->size; done += size) {
+        size = MIN(landed->size - done, OSC_IB_LONGEST_MESSAGE);
+        const mca_osc_ib_run_t run = {landed->offset + done, size, 1, 0};
+        const mca_osc_ib_update_t update = {header->op, header->type, 1, &run, size};
+        objection = carry_out(origin, &update, operand + done, false);
+    }
+    if (NULL == objection) {
+        reply_with(origin, NULL, 0);
+    }
+    return objection;
 }
 
 static void on_find_keys(mca_osc_ib_peer_t *origin, const mca_osc_ib_range_t *range)
@@ -85,6 +116,11 @@ static bool on_control(mca_osc_ib_peer_t *peer, const mca_osc_ib_header_t *heade
     case OSC_IB_FLUSH:
         reply_with(peer, NULL, 0);
         return true;
+    case OSC_IB_BORROW: {
+        const mca_osc_ib_loan_t loan = mca_osc_ib_lend_area(peer);
+        reply_with(peer, &loan, sizeof(loan));
+        return true;
+    }
     case OSC_IB_LOCK:
         return mca_osc_ib_queue_join(peer, header->flags & OSC_IB_EXCLUSIVE);
     case OSC_IB_OVERTAKE:
@@ -129,6 +165,9 @@ static const char *handle(mca_btl_ib_endpoint_t *from, uint8_t tag,
     if (OSC_IB_ACCESS == header->kind) {
         return on_access(peer, header, length);
     }
+    if (OSC_IB_LANDED == header->kind) {
+        return sizeof(mca_osc_ib_landed_t) == size ? on_landed(peer, header) : misfit;
+    }
     bool fits;
     if (OSC_IB_REPLY == header->kind) {
         fits = OSC_IB_REQUEST_TAG != tag && mca_osc_ib_on_reply(peer, header, size);
@@ -137,7 +176,7 @@ static const char *handle(mca_btl_ib_endpoint_t *from, uint8_t tag,
     } else if ((fits = sizeof(mca_osc_ib_range_t) == size)) {
         on_find_keys(peer, (const void *) (header + 1));
     }
-    return fits ? NULL : "a message that does not fit the state of its window";
+    return fits ? NULL : misfit;
 }
 
 void mca_osc_ib_on_message(mca_btl_ib_endpoint_t *from, uint8_t tag, void *message, size_t size)

@@ -49,10 +49,9 @@ static void on_done(mca_btl_ib_completion_t *completion)
 BTL_IB_COLD static void fill(pool_t *pool)
 {
     size_t size = pool->count * pool->slot_size;
-    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    pool->bytes = mca_osc_ib_check_allocation(MAP_FAILED != bytes ? bytes : NULL);
+    pool->bytes = mca_osc_ib_map(size);
     pool->slots = mca_osc_ib_check_allocation(calloc(pool->count, sizeof(*pool->slots)));
-    pool->region = mca_osc_ib_core.register_memory(bytes, size, BTL_IB_LOCAL_WRITE);
+    pool->region = mca_osc_ib_core.register_memory(pool->bytes, size, BTL_IB_LOCAL_WRITE);
     for (size_t i = 0; NULL != pool->region && i < pool->count; ++i) {
         mca_osc_ib_slot_t *slot = &pool->slots[i];
         slot->pending.completion.done = on_done;

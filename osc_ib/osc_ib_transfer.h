@@ -22,9 +22,12 @@ void mca_osc_ib_send_packed(mca_osc_ib_transfer_t *transfer);
 /* For a peer whose memory this process shares. Returns an error class. */
 int mca_osc_ib_apply_packed(mca_osc_ib_transfer_t *transfer);
 
-/* osc_ib_rdma.c. For a put or get. Returns false, having done nothing, if it has to go by messages.
- */
+/* osc_ib_rdma.c. Both return false, having moved nothing, if the access has to be packed. */
+/* For a put or get. */
 bool mca_osc_ib_start_rdma(mca_osc_ib_transfer_t *transfer, const mca_osc_ib_buffer_t *local,
                            const mca_osc_ib_buffer_t *target);
+/* For an accumulate that fetches nothing. It is done with the operand when it returns. */
+bool mca_osc_ib_accumulate_by_rdma(mca_osc_ib_transfer_t *transfer,
+                                   const mca_osc_ib_buffer_t *operand);
 
 #endif

@@ -18,6 +18,8 @@ typedef enum {
     OSC_IB_ACCESS,    /* runs follow, and then the operand */
     OSC_IB_FLUSH,     /* does nothing but ask for a reply */
     OSC_IB_FIND_KEYS, /* a range of a dynamic window follows; the reply has its keys, or nothing */
+    OSC_IB_BORROW,    /* the reply is a loan */
+    OSC_IB_LANDED,    /* an accumulate whose operand lies in the borrowed area */
     OSC_IB_LOCK,
     OSC_IB_OVERTAKE, /* `op` says how often the wait of the sender's shared request has doubled */
     OSC_IB_UNLOCK,
@@ -30,9 +32,10 @@ typedef enum {
 
 enum {
     OSC_IB_WANTS_REPLY = 1 << 0,
-    OSC_IB_FETCHES = 1 << 1,      /* the reply is to hold the old contents */
+    OSC_IB_FETCHES = 1 << 1,      /* asks for a reply that holds the old contents */
     OSC_IB_EXCLUSIVE = 1 << 2,    /* of a lock */
     OSC_IB_OUT_OF_RANGE = 1 << 3, /* of a reply: a request since the last one was not carried out */
+    OSC_IB_RETURNS = 1 << 4,      /* the borrowed area */
 };
 
 /* Any other operation is the Fortran handle of a predefined reduction. */
@@ -62,7 +65,20 @@ typedef struct {
     uint64_t start, end;
 } mca_osc_ib_range_t;
 
-_Static_assert(16 == sizeof(mca_osc_ib_header_t) && 16 == sizeof(mca_osc_ib_run_t), "wire layout");
+typedef struct {
+    uint64_t address;
+    uint32_t rkeys[4], area, unused;
+} mca_osc_ib_loan_t;
+
+typedef struct {
+    uint64_t offset; /* in the window */
+    uint32_t size;
+    uint16_t area, half;
+} mca_osc_ib_landed_t;
+
+_Static_assert(16 == sizeof(mca_osc_ib_header_t) && 16 == sizeof(mca_osc_ib_run_t)
+                   && 32 == sizeof(mca_osc_ib_loan_t) && 16 == sizeof(mca_osc_ib_landed_t),
+               "wire layout");
 
 static inline const mca_osc_ib_run_t *mca_osc_ib_runs_of(const mca_osc_ib_header_t *header)
 {

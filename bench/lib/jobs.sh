@@ -20,6 +20,7 @@ takes_part() {
     case $1:$2 in
     osc-rdma:*) [[ $job == one-sided || $job == putcost ]] ;;
     raw:accbandwidth) false ;;
+    openib:accbandwidth) false ;; # osc/rdma hangs there, with its own buffer full
     ib:* | openib:* | *:latency | *:rate | *bandwidth | *:get | *:fetchop) true ;;
     raw:*) false ;;
     *:put | *:swap | *:accumulate | *:lock | *:pinned | ucx:putcost) true ;;

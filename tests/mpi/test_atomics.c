@@ -419,9 +419,46 @@ static void long_accumulates(void)
     window_free(&window);
 }
 
+/* Every rank adds to rank 0 at once, so some find its areas for long operands lent out. The short
+ * replace that follows must come after the long sum. */
+static void very_long_accumulates(void)
+{
+    const int count = scaled(700, 150) * 1000 + 1, rounds = 2;
+    int32_t *addends = allocate(count, sizeof(*addends)), mark = -1;
+    for (window_kind_t kind = 0; kind < WINDOW_KINDS; kind++) {
+        window_t window = window_new(kind, count * sizeof(*addends));
+        int32_t *sums = (int32_t *) window.base;
+        for (int i = 0; i < count; i++) {
+            sums[i] = 0;
+            addends[i] = i % 1000 * (1 + job.rank);
+        }
+        MPI_Win_fence(0, window.win);
+        for (int round = 0; round < rounds; round++) {
+            MPI_Accumulate(addends, count, MPI_INT32_T, 0, window_offset(&window, 0, 0), count,
+                           MPI_INT32_T, MPI_SUM, window.win);
+            MPI_Accumulate(&mark, 1, MPI_INT32_T, 0,
+                           window_offset(&window, 0, window.size - 2 * sizeof(mark)), 1,
+                           MPI_INT32_T, MPI_REPLACE, window.win);
+            window_count(&window, 0, window.size);
+        }
+        MPI_Win_fence(MPI_MODE_NOSUCCEED, window.win);
+        for (int i = 0; 0 == job.rank && i < count; i++) {
+            int wanted = count - 2 == i ? mark : i % 1000 * rounds * job.size * (job.size + 1) / 2;
+            EXPECT(wanted == sums[i], "sum %d is %d, not %d", i, sums[i], wanted);
+        }
+        window_free(&window);
+    }
+    free(addends);
+}
+
 const test_t atomic_tests[] = {
-    {"atomics.operations", every_operation, 0}, {"atomics.compare_swap", compare_and_swap, 0},
-    {"atomics.lock_word", lock_word, 0},        {"atomics.own_window", in_own_window, TEST_IDLE},
-    {"atomics.counter", exact_counter, 0},      {"atomics.contended", contended_swaps, 0},
-    {"atomics.long", long_accumulates, 0},      {0},
+    {"atomics.operations", every_operation, 0},
+    {"atomics.compare_swap", compare_and_swap, 0},
+    {"atomics.lock_word", lock_word, 0},
+    {"atomics.own_window", in_own_window, TEST_IDLE},
+    {"atomics.counter", exact_counter, 0},
+    {"atomics.contended", contended_swaps, 0},
+    {"atomics.long", long_accumulates, 0},
+    {"atomics.very_long", very_long_accumulates, 0},
+    {0},
 };

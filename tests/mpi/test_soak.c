@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 #define BURST    24
-#define COUNTERS 1500 /* more than one message holds */
+#define FETCHED  1500  /* more than one message holds */
+#define COUNTERS 33000 /* enough to go by RDMA */
 
 /* A window has three areas: one that gets read, and two that puts write in turn. */
 typedef struct {
@@ -84,7 +85,7 @@ static void put_and_get(soak_t *soak, int round)
  * did would never be granted again. */
 static void count_under_lock(soak_t *soak, int round)
 {
-    static int64_t ones[COUNTERS], old[COUNTERS];
+    static int64_t ones[COUNTERS], old[FETCHED];
     int partner = job_layout.partner;
     MPI_Win win = soak->counters.win;
     int64_t expected = round, desired = round + 1, found;
@@ -95,15 +96,16 @@ static void count_under_lock(soak_t *soak, int round)
     MPI_Compare_and_swap(&desired, &expected, &found, MPI_INT64_T, partner, 0, win);
     MPI_Accumulate(ones, COUNTERS, MPI_INT64_T, partner, sizeof(found), COUNTERS, MPI_INT64_T,
                    MPI_SUM, win);
-    MPI_Get_accumulate(ones, COUNTERS, MPI_INT64_T, old, COUNTERS, MPI_INT64_T, partner,
-                       sizeof(found), COUNTERS, MPI_INT64_T, MPI_SUM, win);
+    MPI_Get_accumulate(ones, FETCHED, MPI_INT64_T, old, FETCHED, MPI_INT64_T, partner,
+                       sizeof(ones) - sizeof(old) + sizeof(found), FETCHED, MPI_INT64_T, MPI_SUM,
+                       win);
     MPI_Win_unlock(partner, win);
     note_progress(soak);
     EXPECT(expected == found, "round %d's swap found %lld", round, (long long) found);
-    for (int i = 0; i < COUNTERS; i++) {
+    for (int i = 0; i < FETCHED; i++) {
         EXPECT(2 * expected + 1 == old[i], "round %d fetched %lld", round, (long long) old[i]);
     }
-    window_count(&soak->counters, partner, sizeof(found) + 2 * sizeof(ones));
+    window_count(&soak->counters, partner, sizeof(found) + sizeof(ones) + sizeof(old));
 }
 
 /* Also tells the partner that this round's put is complete. */
