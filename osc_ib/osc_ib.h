@@ -113,7 +113,7 @@ struct mca_osc_ib_window {
         OSC_IB_LOCK_ALL
     } access;
     bool is_unchecked; /* MPI_MODE_NOCHECK was given to lock_all */
-    bool is_fenced;    /* the last fence may have opened an epoch */
+    bool is_fenced;    /* a fence may have opened an epoch, and no other has begun since */
     bool is_fence_used;
     unsigned lock_count;
     mca_osc_ib_peer_list_t targets; /* of start or lock_all */

@@ -95,6 +95,7 @@ static int start(ompi_group_t *group, int mode, ompi_win_t *win)
         return mca_osc_ib_unlock_with(error);
     }
     window->access = OSC_IB_STARTED;
+    window->is_fenced = false;
     for (int i = 0; i < ompi_group_size(group); ++i) {
         mca_osc_ib_peer_t *target = mca_osc_ib_peer(window, ranks[i]);
         target->is_started = true;

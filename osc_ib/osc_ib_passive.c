@@ -111,6 +111,7 @@ static int lock(int type, int rank, int mode, ompi_win_t *win)
         return mca_osc_ib_unlock_with(MPI_ERR_RMA_SYNC);
     }
     window->access = OSC_IB_LOCKS;
+    window->is_fenced = false;
     ++window->lock_count;
     peer->lock = OSC_IB_UNCHECKED;
     if (!(mode & MPI_MODE_NOCHECK)) {
@@ -168,6 +169,7 @@ static int lock_all(int mode, ompi_win_t *win)
         return mca_osc_ib_unlock_with(MPI_ERR_RMA_SYNC);
     }
     window->access = OSC_IB_LOCK_ALL;
+    window->is_fenced = false;
     window->is_unchecked = mode & MPI_MODE_NOCHECK;
     /* Loads and stores give no notice, so these locks cannot wait for the first access. */
     (void) mca_osc_ib_passive_admits(window->self);

@@ -126,6 +126,7 @@ static void calls_outside_their_epoch(void)
     EXPECT_CLASS(MPI_ERR_RMA_SYNC, MPI_Win_flush(next, win));
     EXPECT_CLASS(MPI_ERR_RMA_SYNC, MPI_Win_flush_local_all(win));
 
+    EXPECT_CLASS(MPI_SUCCESS, MPI_Win_fence(0, win));
     EXPECT_CLASS(MPI_SUCCESS, MPI_Win_lock(MPI_LOCK_SHARED, next, 0, win));
     EXPECT_CLASS(MPI_ERR_RMA_SYNC, MPI_Win_lock(MPI_LOCK_SHARED, next, 0, win));
     EXPECT_CLASS(MPI_ERR_RMA_SYNC, MPI_Win_lock_all(0, win));
