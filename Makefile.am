@@ -3,6 +3,7 @@
 
 include $(srcdir)/btl_ib/Makefile.sources
 include $(srcdir)/osc_ib/Makefile.sources
+include $(srcdir)/pml_ib/Makefile.sources
 
 SUBDIRS = . $(btl_ib_product_dirs)
 DIST_SUBDIRS = $(btl_ib_product_dirs) $(btl_ib_test_dirs)
@@ -28,24 +29,27 @@ mca_btl_ib_la_LIBADD = libmca_btl_ib.la $(btl_ib_opal_LIBS)
 # With -z nodelete, the component can count MPI sessions.
 mca_btl_ib_la_LDFLAGS = -module -avoid-version -Wl,-z,now,-z,nodelete $(AM_LDFLAGS)
 
-# Inside Open MPI this folder is built before libmpi, so there osc_ib/Makefile.am does this.
+# Inside Open MPI this folder is built before libmpi, so there each of these has a Makefile.am.
 if BTL_IB_STANDALONE
-mcacomponent_LTLIBRARIES += mca_osc_ib.la
+mcacomponent_LTLIBRARIES += mca_osc_ib.la mca_pml_ib.la
 mca_osc_ib_la_SOURCES = $(osc_ib_sources)
 mca_osc_ib_la_LIBADD = $(MPI_LIBS) $(btl_ib_opal_LIBS) -ldl
-# With -z nodelete, the core can still complete what a window has left when it closes.
+# With -z nodelete, the core can still complete what these have left when it closes.
 mca_osc_ib_la_LDFLAGS = -module -avoid-version -Wl,-z,now,-z,nodelete $(btl_ib_coverage_CFLAGS)
+mca_pml_ib_la_SOURCES = $(pml_ib_sources)
+mca_pml_ib_la_LIBADD = $(mca_osc_ib_la_LIBADD)
+mca_pml_ib_la_LDFLAGS = $(mca_osc_ib_la_LDFLAGS)
 endif
 endif
 
 # Open MPI has no use for libtool's .la files.
 install-data-hook:
-	rm -f '$(DESTDIR)$(opallibdir)/mca_btl_ib.la' '$(DESTDIR)$(opallibdir)/mca_osc_ib.la'
+	for kind in btl osc pml; do rm -f '$(DESTDIR)$(opallibdir)'/mca_$${kind}_ib.la; done
 	@test -z '$(btl_ib_parameter_file)' || \
 	    $(srcdir)/tools/search-path add '$(DESTDIR)$(btl_ib_parameter_file)'
 
 uninstall-hook:
-	rm -f '$(DESTDIR)$(opallibdir)/mca_btl_ib.so' '$(DESTDIR)$(opallibdir)/mca_osc_ib.so'
+	for kind in btl osc pml; do rm -f '$(DESTDIR)$(opallibdir)'/mca_$${kind}_ib.so; done
 	@test -z '$(btl_ib_parameter_file)' || \
 	    $(srcdir)/tools/search-path remove '$(DESTDIR)$(btl_ib_parameter_file)'
 

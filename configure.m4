@@ -87,14 +87,15 @@ AC_DEFUN([BTL_IB_CHECK_LIBRARIES], [
 # MCA_opal_btl_ib_CONFIG(action-if-can-build, action-if-not)
 # What Open MPI's configure calls. Without libibverbs the component is skipped, unless asked for.
 AC_DEFUN([MCA_opal_btl_ib_CONFIG], [
-    AC_CONFIG_FILES([opal/mca/btl/ib/Makefile opal/mca/btl/ib/osc_ib/Makefile])
+    AC_CONFIG_FILES([opal/mca/btl/ib/Makefile opal/mca/btl/ib/osc_ib/Makefile
+                     opal/mca/btl/ib/pml_ib/Makefile])
     AM_CONDITIONAL([BTL_IB_STANDALONE], [false])
-    # osc ib links libmpi, so it joins the loadable components that are built after that library.
+    # osc ib and pml ib link libmpi, so they join the loadable components that are built after it.
     AC_CONFIG_COMMANDS_PRE([
         AS_IF([test "x$btl_ib_summary" != x && test "$btl_ib_summary" != no &&
                test "$OPAL_ENABLE_DLOPEN_SUPPORT" = 1],
               [AS_VAR_APPEND([MCA_ompi_FRAMEWORK_COMPONENT_DSO_SUBDIRS],
-                             [" ../opal/mca/btl/ib/osc_ib"])])])
+                             [" ../opal/mca/btl/ib/osc_ib ../opal/mca/btl/ib/pml_ib"])])])
     BTL_IB_CHECK_LIBRARIES
     AS_IF([test -z "$btl_ib_problem"], [
         btl_ib_summary="yes ($btl_ib_connect_summary)"

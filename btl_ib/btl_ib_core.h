@@ -34,7 +34,8 @@ typedef struct {
  */
 enum {
     BTL_IB_FIRST_FREE_TAG = 0xc0,
-    BTL_IB_WINDOW_TAGS = 0xfc, /* osc ib has two */
+    BTL_IB_MATCHING_TAGS = 0xf4, /* pml ib has eight */
+    BTL_IB_WINDOW_TAGS = 0xfc,   /* osc ib has two */
     BTL_IB_FIRST_CORE_TAG = 0xfe,
 };
 
@@ -158,6 +159,15 @@ void mca_btl_ib_message_free(mca_btl_ib_message_t *message);
  * so, or the core frees a message that has none. `flags` are from the enum with BTL_IB_URGENT. */
 bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *message, uint8_t tag,
                      unsigned flags);
+/* For a short message that mca_btl_ib_reserve has refused: returns where to write it, in the
+ * backlog, or NULL if the process is out of memory. The messages of a batch share its completion.
+ * The caller sets `done` if that is NULL, and frees the batch there. Only one component may use
+ * this. */
+enum {
+    BTL_IB_LONGEST_IN_BATCH = 352
+};
+void *mca_btl_ib_batch(mca_btl_ib_endpoint_t *endpoint, uint8_t tag, size_t size,
+                       mca_btl_ib_message_t **batch);
 /* Whether a message to this peer would have to wait now. */
 bool mca_btl_ib_would_wait(const mca_btl_ib_endpoint_t *endpoint);
 /* The bytes that wait in the backlog of one peer, or with NULL of all. */
@@ -200,12 +210,13 @@ void mca_btl_ib_lock_wait(atomic_int *lock);
     CALL(progress) CALL(set_handler) CALL(reject) CALL(reserve_buffer) CALL(commit)                \
     CALL(message_alloc) CALL(message_free) CALL(send) CALL(would_wait) CALL(backlog_bytes)         \
     CALL(solicit) CALL(complete) CALL(deregister) CALL(register_window) CALL(put) CALL(get)         \
-    CALL(fetch_add) CALL(compare_swap) CALL(watch_peers) CALL(tell_of_unpinned_window) CALL(count_atomic)
+    CALL(fetch_add) CALL(compare_swap) CALL(watch_peers) CALL(tell_of_unpinned_window)             \
+    CALL(count_atomic) CALL(batch)
 /* clang-format on */
 #define BTL_IB_CORE_MEMBER(name) __typeof__(mca_btl_ib_##name) *(name);
 
 enum {
-    BTL_IB_CORE_VERSION = 2
+    BTL_IB_CORE_VERSION = 3
 };
 
 typedef struct {

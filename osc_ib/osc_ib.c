@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -15,17 +14,6 @@ int mca_osc_ib_pid;
 mca_btl_ib_core_t mca_osc_ib_core;
 mca_osc_ib_window_t **mca_osc_ib_windows;
 uint32_t mca_osc_ib_window_slots;
-
-void mca_osc_ib_spin(atomic_int *lock)
-{
-    for (unsigned tries = 1; atomic_load_explicit(lock, memory_order_relaxed)
-                             || atomic_exchange_explicit(lock, 1, memory_order_acquire);
-         ++tries) {
-        if (0 == tries % SPINS) {
-            sched_yield();
-        }
-    }
-}
 
 /* Under ULFM the job outlives a holder that was killed, so the mutex is taken from a dead one. */
 void mca_osc_ib_mutex_wait(atomic_int *mutex)
@@ -43,17 +31,10 @@ void mca_osc_ib_mutex_wait(atomic_int *mutex)
     }
 }
 
-void mca_osc_ib_give_up(const char *why)
-{
-    dprintf(STDERR_FILENO, "btl/ib: host %s rank %u %s Ending the job.\n",
-            opal_process_info.nodename, OPAL_PROC_MY_NAME.vpid, why);
-    _exit(EXIT_FAILURE);
-}
-
 void *mca_osc_ib_check_allocation(void *memory)
 {
     if (OPAL_UNLIKELY(NULL == memory)) {
-        mca_osc_ib_give_up("is out of memory; run fewer ranks per host.");
+        mca_btl_ib_give_up("is out of memory; run fewer ranks per host.");
     }
     return memory;
 }

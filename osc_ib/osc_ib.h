@@ -10,7 +10,7 @@
 
 #include "osc_ib/osc_ib_compat.h"
 
-#include "btl_ib/btl_ib_core.h"
+#include "btl_ib/btl/btl_ib_client.h"
 #include "osc_ib/osc_ib_wire.h"
 
 #include <sys/queue.h>
@@ -169,9 +169,6 @@ static inline mca_osc_ib_window_t *mca_osc_ib_window_of(const ompi_win_t *win)
 OSC_IB_EXTERN mca_osc_ib_window_t **mca_osc_ib_windows;
 OSC_IB_EXTERN uint32_t mca_osc_ib_window_slots;
 
-/* Waits for a spin lock whose holder may need this very core. */
-void mca_osc_ib_spin(atomic_int *lock);
-
 OSC_IB_EXTERN int mca_osc_ib_pid;
 void mca_osc_ib_mutex_wait(atomic_int *mutex);
 
@@ -190,7 +187,6 @@ static inline void mca_osc_ib_mutex_release(mca_osc_ib_locks_t *locks)
 
 /* With or without the lock. A target has no caller to return an error to, and its origin would wait
  * for ever, so these end the job instead of failing. */
-_Noreturn void mca_osc_ib_give_up(const char *why);
 void *mca_osc_ib_check_allocation(void *memory);
 /* Pages that hold nothing else, for memory that will be pinned. */
 void *mca_osc_ib_map(size_t size);

@@ -13,7 +13,6 @@
 #include "ompi/mca/pml/base/base.h"
 #include "opal/runtime/opal_progress.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -50,12 +49,6 @@ static int component_init(bool progress_threads, bool mpi_threads)
     return OMPI_SUCCESS;
 }
 
-static const mca_btl_ib_core_t *find_core(void)
-{
-    __typeof__(mca_btl_ib_core_get) *core_get = dlsym(RTLD_DEFAULT, "mca_btl_ib_core_get");
-    return NULL != core_get ? core_get(BTL_IB_CORE_VERSION) : NULL;
-}
-
 /* Each rank chooses alone, and some may have no usable port. So they vote, and all come here. */
 static int component_query(ompi_win_t *win, void **base, size_t size, mca_osc_ib_unit_t unit,
                            ompi_communicator_t *comm, opal_info_t *info, int flavor)
@@ -63,8 +56,8 @@ static int component_query(ompi_win_t *win, void **base, size_t size, mca_osc_ib
     (void) win, (void) unit, (void) info;
     const char *selection = ompi_osc_base_framework.framework_selection;
     bool is_named = NULL != selection && '\0' != selection[0] && '^' != selection[0];
-    if (!is_named
-        && 0 != strcmp(mca_pml_base_selected_component.pmlm_version.mca_component_name, "ob1")) {
+    const char *pml = mca_pml_base_selected_component.pmlm_version.mca_component_name;
+    if (!is_named && 0 != strcmp(pml, "ob1") && 0 != strcmp(pml, "ib")) {
         return -1;
     }
     if (MPI_WIN_FLAVOR_SHARED == flavor) {
@@ -75,7 +68,7 @@ static int component_query(ompi_win_t *win, void **base, size_t size, mca_osc_ib
         FOR,
         AGAINST
     };
-    int vote = is_named || NULL != find_core() ? FOR : INDIFFERENT;
+    int vote = is_named || NULL != mca_btl_ib_find_core() ? FOR : INDIFFERENT;
     if (MPI_WIN_FLAVOR_CREATE == flavor && size > 0 && mca_osc_ib_is_on_device(*base)) {
         vote = AGAINST;
     }
@@ -116,16 +109,13 @@ static void set_handlers(mca_btl_ib_handler_t *handler)
 /* A job pays for none of this until it has a window. */
 static void start(void)
 {
-    static atomic_int own_lock;
     static mca_btl_ib_watcher_t watcher = {.on_loss = on_loss};
-    const mca_btl_ib_core_t *core = find_core();
-    mca_osc_ib_core = NULL != core
-                          ? *core
-                          : (mca_btl_ib_core_t){.lock = &own_lock, .lock_wait = mca_osc_ib_spin};
+    const mca_btl_ib_core_t *core = &mca_osc_ib_core;
+    mca_osc_ib_core = mca_btl_ib_core_or_lock();
     mca_osc_ib_pid = getpid();
     mca_osc_ib_apply_open();
     mca_osc_ib_relay_start(mca_osc_ib_on_message);
-    if (NULL != core) {
+    if (mca_osc_ib_has_core()) {
         set_handlers(mca_osc_ib_on_message);
         OSC_IB_LOCK();
         core->watch_peers(&watcher);

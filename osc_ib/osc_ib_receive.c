@@ -186,7 +186,7 @@ void mca_osc_ib_on_message(mca_btl_ib_endpoint_t *from, uint8_t tag, void *messa
         return;
     }
     if (NULL == from) {
-        mca_osc_ib_give_up("got a malformed message for a window; the hosts may have different "
+        mca_btl_ib_give_up("got a malformed message for a window; the hosts may have different "
                            "builds of ib.");
     }
     mca_osc_ib_core.reject(from, objection);

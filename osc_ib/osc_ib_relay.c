@@ -80,7 +80,7 @@ static void send_letters(void)
         int rc = MCA_PML_CALL(isend(letter->message, letter->size, MPI_BYTE, letter->rank, TAG,
                                     MCA_PML_BASE_SEND_STANDARD, letter->comm, &letter->request));
         if (OMPI_SUCCESS != rc) {
-            mca_osc_ib_give_up("cannot reach a rank of a window, by ib or any other transport.");
+            mca_btl_ib_give_up("cannot reach a rank of a window, by ib or any other transport.");
         }
         OSC_IB_LOCK();
         TAILQ_INSERT_TAIL(&sent, letter, link);
@@ -144,7 +144,7 @@ int mca_osc_ib_relay_open(mca_osc_ib_window_t *window)
 
 void mca_osc_ib_relay_close(mca_osc_ib_window_t *window)
 {
-    mca_osc_ib_spin(&turn);
+    mca_btl_ib_yield_for_lock(&turn);
     OSC_IB_LOCK();
     ompi_request_t *request = window->relay_receive;
     window->relay_receive = NULL;

@@ -11,6 +11,10 @@ enum {
     LARGEST_PACKED = 1280
 };
 
+_Static_assert(sizeof(mca_btl_ib_header_t) + sizeof(mca_btl_ib_part_t) + BTL_IB_LONGEST_IN_BATCH
+                   <= BTL_IB_SMALL_BUFFER,
+               "a batch is a small buffer");
+
 static size_t backlog_bytes;
 
 size_t mca_btl_ib_backlog_bytes(const mca_btl_ib_endpoint_t *endpoint)
@@ -21,6 +25,12 @@ size_t mca_btl_ib_backlog_bytes(const mca_btl_ib_endpoint_t *endpoint)
 static size_t size_of(const mca_btl_ib_buffer_t *buffer)
 {
     return buffer->length - sizeof(mca_btl_ib_header_t);
+}
+
+/* A batch is a packed packet already. */
+static bool is_batch(const mca_btl_ib_buffer_t *buffer)
+{
+    return mca_btl_ib_header_of(buffer)->flags & BTL_IB_PACKED;
 }
 
 static void copy_message(char *to, const mca_btl_ib_message_t *message)
@@ -38,6 +48,9 @@ BTL_IB_INLINE void finish_first(mca_btl_ib_endpoint_t *endpoint, bool failed)
     mca_btl_ib_completion_t *completion = &buffer->message.completion;
     backlog_bytes -= buffer->length;
     endpoint->backlog.bytes -= buffer->length;
+    if (buffer == endpoint->backlog.batch) {
+        endpoint->backlog.batch = NULL;
+    }
     if (NULL == completion->done) {
         mca_btl_ib_buffer_release(buffer);
         return;
@@ -51,8 +64,8 @@ BTL_IB_INLINE void count(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_buffe
                          size_t copied)
 {
     mca_btl_ib_traffic_t *traffic = endpoint->sender.traffic;
-    ++traffic->send_messages;
-    traffic->send_bytes += size_of(buffer);
+    traffic->send_messages += is_batch(buffer) ? buffer->batched : 1;
+    traffic->send_bytes += is_batch(buffer) ? buffer->batched_bytes : size_of(buffer);
     traffic->copied_bytes += copied;
 }
 
@@ -64,7 +77,7 @@ static unsigned measure_run(const mca_btl_ib_endpoint_t *endpoint, size_t *lengt
     *length = sizeof(mca_btl_ib_header_t);
     for (const mca_btl_ib_buffer_t *buffer = endpoint->backlog.waiting.head;
          NULL != buffer && buffer->length <= LARGEST_PACKED; buffer = buffer->next, ++messages) {
-        size_t part = mca_btl_ib_part_size(size_of(buffer));
+        size_t part = is_batch(buffer) ? size_of(buffer) : mca_btl_ib_part_size(size_of(buffer));
         if (*length + part > most) {
             break;
         }
@@ -78,8 +91,13 @@ static void pack(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t *packet, u
     *mca_btl_ib_header_of(packet) = (mca_btl_ib_header_t){.flags = BTL_IB_PACKED};
     for (char *at = packet->message.data; messages > 0; --messages) {
         const mca_btl_ib_buffer_t *buffer = endpoint->backlog.waiting.head;
-        copy_message(mca_btl_ib_part_add(&at, mca_btl_ib_header_of(buffer)->tag, size_of(buffer)),
-                     &buffer->message);
+        char *to = at;
+        if (is_batch(buffer)) {
+            at += size_of(buffer);
+        } else {
+            to = mca_btl_ib_part_add(&at, mca_btl_ib_header_of(buffer)->tag, size_of(buffer));
+        }
+        copy_message(to, &buffer->message);
         count(endpoint, buffer, buffer->message.size);
         finish_first(endpoint, false);
     }
@@ -219,6 +237,7 @@ static void enqueue(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t *buffer
     mca_btl_ib_backlog_t *backlog = &endpoint->backlog;
     bool first = NULL == backlog->waiting.head;
     mca_btl_ib_buffer_push(&backlog->waiting, buffer);
+    backlog->batch = NULL;
     backlog_bytes += buffer->length;
     backlog->bytes += buffer->length;
     endpoint->sender.urgent |= urgent;
@@ -246,6 +265,47 @@ bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *mess
     buffer->holders += NULL != message->completion.done;
     mca_btl_ib_post_alone(endpoint, buffer);
     return true;
+}
+
+/* It is not posted here, since its message has yet to be written. Whatever made reserve refuse, a
+ * completion, an ACK, a connection or a timer will flush it. */
+__attribute__((noinline)) static mca_btl_ib_buffer_t *start_batch(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_buffer_t *batch = mca_btl_ib_buffer_take_unpinned(BTL_IB_SMALL_BUFFER);
+    if (NULL == batch) {
+        return NULL;
+    }
+    batch->message.completion.done = NULL;
+    batch->message.completion.background = false;
+    batch->message.size = batch->message.tail_size = batch->batched = batch->batched_bytes = 0;
+    batch->length = sizeof(mca_btl_ib_header_t);
+    batch->needs_copy = true;
+    *mca_btl_ib_header_of(batch) = (mca_btl_ib_header_t){.flags = BTL_IB_PACKED};
+    if (endpoint->sender.clear) {
+        come_back_later(endpoint);
+    }
+    enqueue(endpoint, batch, 0);
+    return endpoint->backlog.batch = batch;
+}
+
+void *mca_btl_ib_batch(mca_btl_ib_endpoint_t *endpoint, uint8_t tag, size_t size,
+                       mca_btl_ib_message_t **result)
+{
+    size_t part = mca_btl_ib_part_size(size);
+    mca_btl_ib_buffer_t *batch = endpoint->backlog.batch;
+    if (OPAL_UNLIKELY(NULL == batch || batch->length + part > BTL_IB_SMALL_BUFFER)
+        && NULL == (batch = start_batch(endpoint))) {
+        return NULL;
+    }
+    char *at = batch->message.data + batch->message.size;
+    batch->message.size += part;
+    batch->length += part;
+    batch->batched += 1;
+    batch->batched_bytes += size;
+    endpoint->backlog.bytes += part;
+    backlog_bytes += part;
+    *result = &batch->message;
+    return mca_btl_ib_part_add(&at, tag, size);
 }
 
 void mca_btl_ib_send_control(mca_btl_ib_endpoint_t *endpoint, uint8_t tag,

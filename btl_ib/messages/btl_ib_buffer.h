@@ -21,6 +21,7 @@ typedef struct mca_btl_ib_buffer {
     uint8_t holders;                   /* the caller until it frees it, and replay until the ACK */
     bool needs_copy;                   /* it cannot be posted as it is */
     bool dispensable;                  /* set while it is in a backlog */
+    uint16_t batched, batched_bytes;   /* of a batch: its messages, and their sizes in all */
 } mca_btl_ib_buffer_t;
 
 typedef struct mca_btl_ib_pool {

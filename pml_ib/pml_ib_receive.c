@@ -1,0 +1,180 @@
+#include "pml_ib/pml_ib_receive.h"
+
+#include "pml_ib/pml_ib_unexpected.h"
+
+#include "ompi/message/message.h"
+#include "opal/runtime/opal_progress.h"
+
+BTL_IB_INLINE void post(mca_pml_ib_request_t *request, mca_pml_ib_comm_t *comm, int source, int tag)
+{
+    request->awaits = PML_IB_MESSAGE;
+    request->order = comm->posts++;
+    request->entry.key = mca_pml_ib_key(source, tag);
+    if (OPAL_UNLIKELY(MPI_ANY_SOURCE == source || MPI_ANY_TAG == tag)) {
+        ++comm->wildcards;
+    }
+    mca_pml_ib_queues_append(&comm->posted, &request->entry);
+}
+
+static void match_or_post(mca_pml_ib_request_t *request, int source, int tag)
+{
+    mca_pml_ib_comm_t *comm = request->super.req_mpi_object.comm->c_pml_comm;
+    mca_pml_ib_message_t *message = mca_pml_ib_find_unexpected(comm, source, tag);
+    mca_pml_ib_request_start(request);
+    if (NULL == message) {
+        post(request, comm, source, tag);
+        return;
+    }
+    mca_pml_ib_claim(comm, message);
+    mca_pml_ib_deliver(request, comm, &message->arrival);
+    mca_pml_ib_message_free(message);
+}
+
+__attribute__((noinline)) static mca_pml_ib_request_t *receive_any(void *buffer, size_t count,
+                                                                   ompi_datatype_t *datatype,
+                                                                   int source, int tag,
+                                                                   ompi_communicator_t *comm)
+{
+    PML_IB_LOCK();
+    mca_pml_ib_request_t *request = mca_pml_ib_request_new(comm);
+    mca_pml_ib_set_buffer(request, buffer, count, datatype, false);
+    match_or_post(request, source, tag);
+    mca_pml_ib_leave();
+    return request;
+}
+
+BTL_IB_INLINE mca_pml_ib_request_t *receive(void *buffer, size_t count, ompi_datatype_t *datatype,
+                                            int source, int tag, ompi_communicator_t *ompi)
+{
+    mca_pml_ib_comm_t *comm = ompi->c_pml_comm;
+    if (OPAL_UNLIKELY(opal_using_threads() || !TAILQ_EMPTY(&comm->arrivals)
+                      || !(datatype->super.flags & mca_pml_ib.plain_flag))) {
+        return receive_any(buffer, count, datatype, source, tag, ompi);
+    }
+    mca_pml_ib_request_t *request = mca_pml_ib_request_new(ompi);
+    request->data = (char *) ((uintptr_t) buffer + datatype->super.true_lb);
+    request->size = count * datatype->super.size;
+    mca_pml_ib_request_start(request);
+    post(request, comm, source, tag);
+    return request;
+}
+
+int mca_pml_ib_irecv(void *buffer, size_t count, ompi_datatype_t *datatype, int source, int tag,
+                     ompi_communicator_t *comm, ompi_request_t **result)
+{
+    *result = &receive(buffer, count, datatype, source, tag, comm)->super;
+    return OMPI_SUCCESS;
+}
+
+int mca_pml_ib_recv(void *buffer, size_t count, ompi_datatype_t *datatype, int source, int tag,
+                    ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+    const mca_pml_ib_peer_t *peer = MPI_ANY_SOURCE != source && !opal_using_threads()
+                                        ? comm->c_pml_comm->peers[source]
+                                        : NULL;
+    return mca_pml_ib_wait(receive(buffer, count, datatype, source, tag, comm), peer, status);
+}
+
+int mca_pml_ib_irecv_init(void *buffer, size_t count, ompi_datatype_t *datatype, int source,
+                          int tag, ompi_communicator_t *comm, ompi_request_t **result)
+{
+    mca_pml_ib_request_t *request = mca_pml_ib_persistent_new(comm, source, tag, PML_IB_RECEIVE);
+    mca_pml_ib_set_buffer(request, buffer, count, datatype, false);
+    *result = &request->super;
+    return OMPI_SUCCESS;
+}
+
+void mca_pml_ib_start_receive(mca_pml_ib_request_t *request)
+{
+    PML_IB_LOCK();
+    match_or_post(request, request->rank, request->tag);
+    mca_pml_ib_leave();
+}
+
+/* Without the lock. With `claimed`, it takes the message that it finds. */
+static bool look(int source, int tag, ompi_communicator_t *comm, ompi_message_t **claimed,
+                 ompi_status_public_t *status)
+{
+    PML_IB_LOCK();
+    mca_pml_ib_message_t *message = mca_pml_ib_find_unexpected(comm->c_pml_comm, source, tag);
+    if (NULL == message) {
+        PML_IB_UNLOCK();
+        opal_progress();
+        return false;
+    }
+    const mca_pml_ib_arrival_t *arrival = &message->arrival;
+    if (MPI_STATUS_IGNORE != status) {
+        status->MPI_SOURCE = arrival->envelope.source;
+        status->MPI_TAG = arrival->envelope.tag;
+        status->_ucount = arrival->offer.size;
+        status->_cancelled = false;
+    }
+    if (NULL != claimed) {
+        mca_pml_ib_claim(comm->c_pml_comm, message);
+        OBJ_RETAIN(comm);
+        *claimed = mca_pml_ib_check_allocation(ompi_message_alloc());
+        (*claimed)->comm = comm;
+        (*claimed)->req_ptr = message;
+        (*claimed)->peer = arrival->envelope.source;
+        (*claimed)->count = arrival->offer.size;
+    }
+    mca_pml_ib_leave();
+    return true;
+}
+
+int mca_pml_ib_improbe(int source, int tag, ompi_communicator_t *comm, int *found,
+                       ompi_message_t **message, ompi_status_public_t *status)
+{
+    *message = MPI_MESSAGE_NULL;
+    *found = look(source, tag, comm, message, status);
+    return OMPI_SUCCESS;
+}
+
+int mca_pml_ib_mprobe(int source, int tag, ompi_communicator_t *comm, ompi_message_t **message,
+                      ompi_status_public_t *status)
+{
+    OBJ_RETAIN(comm); /* another thread may free it meanwhile */
+    while (!look(source, tag, comm, message, status)) {
+    }
+    OBJ_RELEASE(comm);
+    return OMPI_SUCCESS;
+}
+
+int mca_pml_ib_iprobe(int source, int tag, ompi_communicator_t *comm, int *found,
+                      ompi_status_public_t *status)
+{
+    *found = look(source, tag, comm, NULL, status);
+    return OMPI_SUCCESS;
+}
+
+int mca_pml_ib_probe(int source, int tag, ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+    return mca_pml_ib_mprobe(source, tag, comm, NULL, status);
+}
+
+int mca_pml_ib_imrecv(void *buffer, size_t count, ompi_datatype_t *datatype,
+                      ompi_message_t **claimed, ompi_request_t **result)
+{
+    ompi_communicator_t *comm = (*claimed)->comm;
+    mca_pml_ib_message_t *message = (*claimed)->req_ptr;
+    PML_IB_LOCK();
+    mca_pml_ib_request_t *request = mca_pml_ib_request_new(comm);
+    mca_pml_ib_set_buffer(request, buffer, count, datatype, false);
+    mca_pml_ib_request_start(request);
+    mca_pml_ib_deliver(request, comm->c_pml_comm, &message->arrival);
+    mca_pml_ib_message_free(message);
+    ompi_message_return(*claimed);
+    mca_pml_ib_leave();
+    OBJ_RELEASE(comm);
+    *claimed = MPI_MESSAGE_NULL;
+    *result = &request->super;
+    return OMPI_SUCCESS;
+}
+
+int mca_pml_ib_mrecv(void *buffer, size_t count, ompi_datatype_t *datatype,
+                     ompi_message_t **claimed, ompi_status_public_t *status)
+{
+    ompi_request_t *request;
+    (void) mca_pml_ib_imrecv(buffer, count, datatype, claimed, &request);
+    return mca_pml_ib_wait((mca_pml_ib_request_t *) request, NULL, status);
+}

@@ -1,0 +1,238 @@
+#include "pml_ib/pml_ib_request.h"
+
+#include "opal/runtime/opal_progress.h"
+
+enum {
+    CACHE_LINE = 64,
+    PER_GROWTH = 64,
+    POLLS_PER_PROGRESS = 8,
+};
+
+opal_free_list_t mca_pml_ib_requests;
+static opal_pointer_array_t by_id;
+
+static int cancel(ompi_request_t *base, int unused)
+{
+    (void) unused;
+    mca_pml_ib_request_t *request = (mca_pml_ib_request_t *) base;
+    PML_IB_LOCK();
+    /* MPI lets a send, or a receive that has matched, complete instead. */
+    if (PML_IB_MESSAGE == request->awaits) {
+        mca_pml_ib_comm_t *comm = base->req_mpi_object.comm->c_pml_comm;
+        uint64_t key = request->entry.key;
+        mca_pml_ib_queues_remove(&comm->posted, &request->entry);
+        comm->wildcards -= 0 != mca_pml_ib_pattern((int) (key >> 32), (int) key);
+        request->awaits = PML_IB_NOTHING;
+        base->req_status = ompi_status_empty;
+        base->req_status._cancelled = true;
+        mca_pml_ib_complete(request);
+    }
+    mca_pml_ib_leave();
+    return OMPI_SUCCESS;
+}
+
+static void construct(mca_pml_ib_request_t *request)
+{
+    memset(&request->holders, 0, sizeof(*request) - offsetof(mca_pml_ib_request_t, holders));
+    request->super.req_type = OMPI_REQUEST_PML;
+    request->super.req_free = mca_pml_ib_request_free;
+    request->super.req_cancel = cancel;
+    OBJ_CONSTRUCT(&request->convertor, opal_convertor_t);
+    int id = opal_pointer_array_add(&by_id, request);
+    request->id = id;
+    (void) mca_pml_ib_check_allocation(id >= 0 ? request : NULL);
+}
+
+static void destruct(mca_pml_ib_request_t *request)
+{
+    OBJ_DESTRUCT(&request->convertor);
+}
+
+static OBJ_CLASS_INSTANCE(mca_pml_ib_request_t, ompi_request_t, construct, destruct);
+
+/* Both start empty, so they cannot fail. */
+void mca_pml_ib_requests_open(void)
+{
+    OBJ_CONSTRUCT(&by_id, opal_pointer_array_t);
+    (void) opal_pointer_array_init(&by_id, 0, INT_MAX, 64 * PER_GROWTH);
+    OBJ_CONSTRUCT(&mca_pml_ib_requests, opal_free_list_t);
+    (void) opal_free_list_init(&mca_pml_ib_requests, sizeof(mca_pml_ib_request_t), CACHE_LINE,
+                               OBJ_CLASS(mca_pml_ib_request_t), 0, 0, 0, -1, PER_GROWTH, NULL, 0,
+                               NULL, NULL, NULL);
+}
+
+/* A transport may yet refer to a request that the program has left unfinished, so then all stay. */
+void mca_pml_ib_requests_close(void)
+{
+    for (int id = 0; id < opal_pointer_array_get_size(&by_id); ++id) {
+        const mca_pml_ib_request_t *request = mca_pml_ib_request_find(id);
+        if (NULL != request && request->holders > 0) {
+            return;
+        }
+    }
+    OBJ_DESTRUCT(&mca_pml_ib_requests);
+    OBJ_DESTRUCT(&by_id);
+}
+
+mca_pml_ib_request_t *mca_pml_ib_persistent_new(ompi_communicator_t *comm, int rank, int tag,
+                                                mca_pml_base_send_mode_t mode)
+{
+    PML_IB_LOCK();
+    mca_pml_ib_request_t *request = mca_pml_ib_request_new(comm);
+    PML_IB_UNLOCK();
+    OMPI_REQUEST_INIT(&request->super, true);
+    request->super.req_start = mca_pml.pml_start;
+    request->super.req_status = ompi_status_empty;
+    request->rank = rank;
+    request->tag = tag;
+    request->mode = mode;
+    return request;
+}
+
+mca_pml_ib_request_t *mca_pml_ib_request_find(uint32_t id)
+{
+    return id < (uint32_t) opal_pointer_array_get_size(&by_id) ? by_id.addr[id] : NULL;
+}
+
+void mca_pml_ib_prepare_convertor(mca_pml_ib_request_t *request, const void *buffer, size_t count,
+                                  ompi_datatype_t *datatype, bool is_send)
+{
+    request->data = NULL;
+    if (0 == request->size) {
+        return;
+    }
+    opal_convertor_t *convertor = &request->convertor;
+    (void) (is_send ? opal_convertor_copy_and_prepare_for_send(
+                ompi_mpi_local_convertor, &datatype->super, count, buffer, 0, convertor)
+                    : opal_convertor_copy_and_prepare_for_recv(
+                        ompi_mpi_local_convertor, &datatype->super, count, buffer, 0, convertor));
+    if (mca_btl_ib_is_plain(convertor)) {
+        opal_convertor_get_current_pointer(convertor, (void **) &request->data);
+        opal_convertor_cleanup(convertor);
+        return;
+    }
+    OBJ_RETAIN(datatype);
+    request->datatype = datatype;
+    request->needs_convertor = request->holds_more = true;
+}
+
+size_t mca_pml_ib_pack(mca_pml_ib_request_t *request, size_t offset, char *to, size_t size)
+{
+    if (!request->needs_convertor || 0 == size) {
+        mca_pml_ib_copy(to, (char *) ((uintptr_t) request->data + offset), size);
+        return size;
+    }
+    struct iovec room = {to, size};
+    uint32_t count = 1;
+    (void) opal_convertor_set_position(&request->convertor, &offset);
+    (void) opal_convertor_pack(&request->convertor, &room, &count, &size);
+    return size;
+}
+
+void mca_pml_ib_unpack(mca_pml_ib_request_t *request, size_t offset, const char *from, size_t size)
+{
+    if (!request->needs_convertor || 0 == size) {
+        mca_pml_ib_copy((char *) ((uintptr_t) request->data + offset), from, size);
+        return;
+    }
+    struct iovec data = {(void *) from, size};
+    uint32_t count = 1;
+    (void) opal_convertor_set_position(&request->convertor, &offset);
+    (void) opal_convertor_unpack(&request->convertor, &data, &count, &size);
+}
+
+/* Leaves the request as a new one is. The caller releases the communicator. */
+BTL_IB_INLINE void recycle(mca_pml_ib_request_t *request)
+{
+    OMPI_REQUEST_FINI(&request->super);
+    request->super.req_persistent = false;
+    request->super.req_complete_cb = NULL;
+    opal_free_list_return_st(&mca_pml_ib_requests, &request->super.super);
+}
+
+/* Releases the lock, since the last release of a communicator comes back to this component. */
+__attribute__((noinline)) static void let_go_and_unlock(mca_pml_ib_request_t *request)
+{
+    if (0 != --request->holders) {
+        PML_IB_UNLOCK();
+        return;
+    }
+    ompi_communicator_t *comm = request->super.req_mpi_object.comm;
+    ompi_datatype_t *datatype = request->datatype;
+    if (NULL != datatype) {
+        opal_convertor_cleanup(&request->convertor);
+    }
+    request->datatype = NULL;
+    request->needs_convertor = request->holds_more = false;
+    recycle(request);
+    PML_IB_UNLOCK();
+    if (NULL != datatype) {
+        OBJ_RELEASE(datatype);
+    }
+    OBJ_RELEASE(comm);
+}
+
+int mca_pml_ib_request_free(ompi_request_t **base)
+{
+    mca_pml_ib_request_t *request = (mca_pml_ib_request_t *) *base;
+    *base = MPI_REQUEST_NULL;
+    if (OPAL_UNLIKELY(opal_using_threads() || request->holds_more || 1 != request->holders)) {
+        PML_IB_LOCK();
+        let_go_and_unlock(request);
+        return OMPI_SUCCESS;
+    }
+    ompi_communicator_t *comm = request->super.req_mpi_object.comm;
+    request->holders = 0;
+    recycle(request);
+    OBJ_RELEASE(comm);
+    return OMPI_SUCCESS;
+}
+
+static void run_completion(mca_pml_ib_task_t *task)
+{
+    mca_pml_ib_request_t *request = PML_IB_OWNER(task, mca_pml_ib_request_t, task);
+    mca_btl_base_registration_handle_t *handle = request->handle;
+    void *bsend_copy = request->bsend_copy;
+    request->handle = NULL;
+    request->bsend_copy = NULL;
+    PML_IB_UNLOCK();
+    if (NULL != handle) {
+        mca_bml_base_deregister_mem(request->peer->btl, handle);
+    }
+    if (NULL != bsend_copy) {
+        mca_pml_ib_bsend_free(request->super.req_mpi_object.comm, bsend_copy);
+    }
+    (void) ompi_request_complete(&request->super, true);
+    PML_IB_LOCK();
+    let_go_and_unlock(request);
+    PML_IB_LOCK();
+}
+
+void mca_pml_ib_complete_later(mca_pml_ib_request_t *request)
+{
+    mca_pml_ib_add_task(&request->task, run_completion);
+}
+
+int mca_pml_ib_wait(mca_pml_ib_request_t *request, const mca_pml_ib_peer_t *peer,
+                    ompi_status_public_t *status)
+{
+    ompi_request_t *base = &request->super;
+    if (OPAL_UNLIKELY(opal_using_threads() || NULL == peer || NULL == peer->endpoint)) {
+        ompi_request_wait_completion(base);
+    }
+    /* The count runs on between calls, so that the other transports always get their turn. */
+    static unsigned polls;
+    while (!REQUEST_COMPLETE(base)) {
+        if (OPAL_LIKELY(0 != ++polls % POLLS_PER_PROGRESS)) {
+            (void) mca_pml_ib.core.progress();
+        } else {
+            opal_progress();
+        }
+    }
+    if (MPI_STATUS_IGNORE != status) {
+        OMPI_COPY_STATUS(status, base->req_status, false);
+    }
+    int error = base->req_status.MPI_ERROR;
+    (void) mca_pml_ib_request_free(&base);
+    return error;
+}

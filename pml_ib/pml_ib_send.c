@@ -1,0 +1,233 @@
+#include "pml_ib/pml_ib_send.h"
+
+#include "pml_ib/pml_ib_btl_route.h"
+#include "pml_ib/pml_ib_core_route.h"
+#include "pml_ib/pml_ib_rendezvous.h"
+
+#include "opal/runtime/opal_progress.h"
+
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    /* Each refusal of buffer space polls once, which may end an earlier buffered send. */
+    BSEND_TRIES = 16,
+    PATIENCE_SECONDS = 10,
+};
+
+static void start(mca_pml_ib_request_t *request, int tag)
+{
+    ompi_status_public_t *status = &request->super.req_status;
+    mca_pml_ib_request_start(request);
+    status->MPI_SOURCE = request->peer->comm->envelope.source;
+    status->MPI_TAG = tag;
+    status->_ucount = request->size;
+}
+
+/* Releases the lock meanwhile. */
+static void send(mca_pml_ib_request_t *request, int tag, bool is_synchronous)
+{
+    mca_pml_ib_peer_t *peer = request->peer;
+    start(request, tag);
+    request->out.header_size = mca_pml_ib_write_envelope(peer->comm, tag, request->out.header);
+    /* What waits here would all arrive, whatever the receiver says. */
+    bool has_room = !peer->is_paused && peer->waiting_bytes <= mca_pml_ib.unexpected_limit;
+    if (is_synchronous || !has_room || request->size > peer->eager_limit) {
+        mca_pml_ib_offer(
+            request, has_room && request->size + sizeof(mca_pml_ib_offer_t) <= peer->eager_limit);
+        return;
+    }
+    request->out.kind = PML_IB_EAGER;
+    request->out.data_size = request->size;
+    mca_pml_ib_transmit(request);
+    mca_pml_ib_finish_step(request);
+}
+
+/* A copy goes by a request of its own, which the program never sees. Releases the lock meanwhile.
+ */
+static int send_buffered(mca_pml_ib_request_t *request, int tag)
+{
+    ompi_communicator_t *comm = request->super.req_mpi_object.comm;
+    char *copy = NULL;
+    PML_IB_UNLOCK();
+    for (int i = 0; i < BSEND_TRIES && NULL == copy && request->size > 0; ++i) {
+        copy = mca_pml_ib_bsend_alloc(comm, request->size);
+    }
+    if (NULL != copy) {
+        (void) mca_pml_ib_pack(request, 0, copy, request->size);
+    }
+    PML_IB_LOCK();
+    if (NULL == copy && request->size > 0) {
+        return MPI_ERR_BUFFER;
+    }
+    mca_pml_ib_request_t *carrier = mca_pml_ib_request_new(comm);
+    carrier->peer = request->peer;
+    carrier->data = carrier->bsend_copy = copy;
+    carrier->size = request->size;
+    carrier->holders = 0;
+    send(carrier, tag, false);
+    start(request, tag);
+    mca_pml_ib_complete(request);
+    return OMPI_SUCCESS;
+}
+
+/* Releases the lock meanwhile. */
+static int send_in_mode(mca_pml_ib_request_t *request, int rank, int tag,
+                        mca_pml_base_send_mode_t mode)
+{
+    request->peer = mca_pml_ib_peer(request->super.req_mpi_object.comm->c_pml_comm, rank);
+    if (OPAL_UNLIKELY(NULL == request->peer->btl) && !mca_pml_ib_find_route(request->peer)) {
+        return OMPI_ERR_UNREACH;
+    }
+    if (OPAL_UNLIKELY(MCA_PML_BASE_SEND_BUFFERED == mode)) {
+        return send_buffered(request, tag);
+    }
+    send(request, tag, MCA_PML_BASE_SEND_SYNCHRONOUS == mode);
+    return OMPI_SUCCESS;
+}
+
+__attribute__((noinline)) static int isend_any(const void *buffer, size_t count,
+                                               ompi_datatype_t *datatype, int rank, int tag,
+                                               mca_pml_base_send_mode_t mode,
+                                               ompi_communicator_t *comm, ompi_request_t **result)
+{
+    PML_IB_LOCK();
+    mca_pml_ib_request_t *request = mca_pml_ib_request_new(comm);
+    mca_pml_ib_set_buffer(request, buffer, count, datatype, true);
+    int error = send_in_mode(request, rank, tag, mode);
+    mca_pml_ib_leave();
+    *result = &request->super;
+    if (OPAL_UNLIKELY(OMPI_SUCCESS != error)) {
+        (void) mca_pml_ib_request_free(result);
+    }
+    return error;
+}
+
+BTL_IB_INLINE void write_eager(char *message, const mca_pml_ib_comm_t *comm, int tag,
+                               const char *data, size_t size)
+{
+    mca_pml_ib_envelope_t *envelope = (void *) message;
+    *envelope = comm->envelope;
+    envelope->tag = tag;
+    mca_pml_ib_copy((char *) (envelope + 1), data, size);
+}
+
+__attribute__((noinline)) static ompi_request_t *send_in_batch(mca_pml_ib_peer_t *peer, int tag,
+                                                               const char *data, size_t size)
+{
+    mca_pml_ib_request_t *request = mca_pml_ib_request_new(peer->comm->ompi);
+    mca_pml_ib_request_start(request);
+    write_eager(
+        mca_pml_ib_join_batch(request, peer->endpoint, sizeof(mca_pml_ib_envelope_t) + size),
+        peer->comm, tag, data, size);
+    return &request->super;
+}
+
+/* The shortest way out: a contiguous eager message, which needs no request if it can go at once.
+ * Returns NULL for any other. */
+BTL_IB_INLINE ompi_request_t *send_short(const void *buffer, size_t count,
+                                         const ompi_datatype_t *datatype, int rank, int tag,
+                                         mca_pml_base_send_mode_t mode, ompi_communicator_t *ompi)
+{
+    if (OPAL_UNLIKELY(mode < MCA_PML_BASE_SEND_READY
+                      || !(datatype->super.flags & mca_pml_ib.plain_flag))) {
+        return NULL;
+    }
+    const mca_pml_ib_comm_t *comm = ompi->c_pml_comm;
+    const char *data = (const char *) ((uintptr_t) buffer + datatype->super.true_lb);
+    size_t size = count * datatype->super.size, length = sizeof(mca_pml_ib_envelope_t) + size;
+    ompi_request_t *request = NULL;
+    PML_IB_LOCK();
+    mca_pml_ib_peer_t *peer = comm->peers[rank];
+    if (OPAL_UNLIKELY(NULL == peer || size >= peer->short_limit)) {
+        PML_IB_UNLOCK();
+        return NULL;
+    }
+    mca_btl_ib_endpoint_t *endpoint = peer->endpoint;
+    if (NULL == endpoint) {
+        PML_IB_UNLOCK();
+        return !opal_using_threads() && mca_pml_ib_btl_send_short(peer, tag, data, size)
+                   ? &ompi_request_empty
+                   : NULL;
+    }
+    char *message = mca_btl_ib_reserve(&mca_pml_ib.core, endpoint, length);
+    if (OPAL_LIKELY(NULL != message)) {
+        write_eager(message, comm, tag, data, size);
+        mca_pml_ib.core.commit(endpoint, BTL_IB_MATCHING_TAGS + PML_IB_EAGER, length);
+        request = &ompi_request_empty;
+    } else if (length <= BTL_IB_LONGEST_IN_BATCH) {
+        request = send_in_batch(peer, tag, data, size);
+    }
+    PML_IB_UNLOCK();
+    return request;
+}
+
+int mca_pml_ib_isend(const void *buffer, size_t count, ompi_datatype_t *datatype, int rank, int tag,
+                     mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
+                     ompi_request_t **result)
+{
+    *result = send_short(buffer, count, datatype, rank, tag, mode, comm);
+    return OPAL_LIKELY(NULL != *result)
+               ? OMPI_SUCCESS
+               : isend_any(buffer, count, datatype, rank, tag, mode, comm, result);
+}
+
+/* A program that counts on more buffering than MPI promises would stop here without a word. */
+BTL_IB_COLD static void wait_while_paused(const ompi_request_t *request, int rank)
+{
+    static atomic_bool has_told;
+    for (time_t since = time(NULL); !REQUEST_COMPLETE(request) && !has_told; opal_progress()) {
+        if (time(NULL) - since > PATIENCE_SECONDS && !atomic_exchange(&has_told, true)) {
+            dprintf(
+                STDERR_FILENO,
+                "btl/ib: host %s rank %u waits in MPI_Send, because rank %d of its communicator "
+                "holds too many of its messages that no receive has matched. If that rank waits "
+                "too, raise pml_ib_unexpected_limit.\n",
+                opal_process_info.nodename, OPAL_PROC_MY_NAME.vpid, rank);
+        }
+    }
+}
+
+__attribute__((noinline)) static int wait_for_send(ompi_request_t *request, int rank)
+{
+    PML_IB_LOCK();
+    const mca_pml_ib_peer_t *peer = request->req_mpi_object.comm->c_pml_comm->peers[rank];
+    bool is_paused = peer->is_paused;
+    PML_IB_UNLOCK();
+    if (OPAL_UNLIKELY(is_paused)) {
+        wait_while_paused(request, rank);
+    }
+    return mca_pml_ib_wait((mca_pml_ib_request_t *) request, peer, MPI_STATUS_IGNORE);
+}
+
+int mca_pml_ib_send(const void *buffer, size_t count, ompi_datatype_t *datatype, int rank, int tag,
+                    mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
+{
+    ompi_request_t *request = send_short(buffer, count, datatype, rank, tag, mode, comm);
+    if (OPAL_LIKELY(&ompi_request_empty == request)) {
+        return OMPI_SUCCESS;
+    }
+    int error = NULL != request
+                    ? OMPI_SUCCESS
+                    : isend_any(buffer, count, datatype, rank, tag, mode, comm, &request);
+    return OMPI_SUCCESS == error ? wait_for_send(request, rank) : error;
+}
+
+int mca_pml_ib_isend_init(const void *buffer, size_t count, ompi_datatype_t *datatype, int rank,
+                          int tag, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
+                          ompi_request_t **result)
+{
+    mca_pml_ib_request_t *request = mca_pml_ib_persistent_new(comm, rank, tag, mode);
+    mca_pml_ib_set_buffer(request, buffer, count, datatype, true);
+    *result = &request->super;
+    return OMPI_SUCCESS;
+}
+
+int mca_pml_ib_start_send(mca_pml_ib_request_t *request)
+{
+    PML_IB_LOCK();
+    int error = send_in_mode(request, request->rank, request->tag, request->mode);
+    mca_pml_ib_leave();
+    return error;
+}

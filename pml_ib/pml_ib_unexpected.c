@@ -1,0 +1,133 @@
+#include "pml_ib/pml_ib_unexpected.h"
+
+#include "pml_ib/pml_ib_rendezvous.h"
+
+enum {
+    SHORT = 128, /* a message with no more bytes than this needs no malloc */
+    PER_GROWTH = 64
+};
+
+static opal_free_list_t short_messages;
+
+/* It starts empty, so it cannot fail. */
+void mca_pml_ib_unexpected_open(void)
+{
+    OBJ_CONSTRUCT(&short_messages, opal_free_list_t);
+    (void) opal_free_list_init(&short_messages, sizeof(mca_pml_ib_message_t) + SHORT,
+                               _Alignof(max_align_t), OBJ_CLASS(opal_free_list_item_t), 0, 0, 0, -1,
+                               PER_GROWTH, NULL, 0, NULL, NULL, NULL);
+}
+
+void mca_pml_ib_unexpected_close(void)
+{
+    OBJ_DESTRUCT(&short_messages);
+}
+
+mca_pml_ib_message_t *mca_pml_ib_message_copy(const mca_pml_ib_arrival_t *arrival)
+{
+    mca_pml_ib_message_t *message = mca_pml_ib_check_allocation(
+        arrival->rest_size <= SHORT ? (void *) opal_free_list_get_st(&short_messages)
+                                    : malloc(sizeof(*message) + arrival->rest_size));
+    message->arrival = *arrival;
+    message->arrival.rest = message->bytes;
+    mca_pml_ib_copy(message->bytes, arrival->rest, arrival->rest_size);
+    return message;
+}
+
+void mca_pml_ib_message_free(mca_pml_ib_message_t *message)
+{
+    if (message->arrival.rest_size <= SHORT) {
+        opal_free_list_return_st(&short_messages, &message->super);
+    } else {
+        free(message);
+    }
+}
+
+/* Those of the patterns in use that can match it. */
+static unsigned patterns_of(const mca_pml_ib_comm_t *comm, const mca_pml_ib_message_t *message)
+{
+    const unsigned with_tag = 1 << 0 | 1 << PML_IB_ANY_SOURCE;
+    return comm->patterns & (message->arrival.envelope.tag >= 0 ? ~0U : with_tag);
+}
+
+static void enter(mca_pml_ib_comm_t *comm, mca_pml_ib_message_t *message, unsigned patterns)
+{
+    const mca_pml_ib_envelope_t *envelope = &message->arrival.envelope;
+    for (; 0 != patterns; patterns &= patterns - 1) {
+        unsigned pattern = __builtin_ctz(patterns);
+        mca_pml_ib_entry_t *entry = &message->entries[pattern];
+        entry->key = mca_pml_ib_pattern_key(pattern, envelope->source, envelope->tag);
+        mca_pml_ib_queues_append(&comm->unexpected, entry);
+    }
+}
+
+static size_t memory_of(const mca_pml_ib_message_t *message)
+{
+    return sizeof(*message) + MAX(message->arrival.rest_size, SHORT);
+}
+
+void mca_pml_ib_keep(mca_pml_ib_comm_t *comm, const mca_pml_ib_arrival_t *arrival)
+{
+    mca_pml_ib_message_t *message = mca_pml_ib_message_copy(arrival);
+    mca_pml_ib_peer_t *peer = mca_pml_ib_peer(comm, arrival->envelope.source);
+    TAILQ_INSERT_TAIL(&comm->arrivals, message, in_arrivals);
+    enter(comm, message, patterns_of(comm, message));
+    peer->unexpected_bytes += memory_of(message);
+    if (OPAL_UNLIKELY(peer->unexpected_bytes > mca_pml_ib.unexpected_limit)
+        && !peer->was_told_to_pause) {
+        peer->was_told_to_pause = true;
+        mca_pml_ib_tell_of_pause(peer);
+    }
+}
+
+mca_pml_ib_message_t *mca_pml_ib_find_unexpected(mca_pml_ib_comm_t *comm, int source, int tag)
+{
+    unsigned pattern = mca_pml_ib_pattern(source, tag);
+    if (OPAL_UNLIKELY(!(comm->patterns & 1 << pattern))) {
+        comm->patterns |= 1 << pattern;
+        mca_pml_ib_message_t *message;
+        TAILQ_FOREACH (message, &comm->arrivals, in_arrivals) {
+            enter(comm, message, patterns_of(comm, message) & 1 << pattern);
+        }
+    }
+    mca_pml_ib_entry_t *entry
+        = *mca_pml_ib_queues_find(&comm->unexpected, mca_pml_ib_key(source, tag));
+    return NULL != entry ? PML_IB_OWNER(entry - pattern, mca_pml_ib_message_t, entries) : NULL;
+}
+
+void mca_pml_ib_claim(mca_pml_ib_comm_t *comm, mca_pml_ib_message_t *message)
+{
+    mca_pml_ib_peer_t *peer = comm->peers[message->arrival.envelope.source];
+    TAILQ_REMOVE(&comm->arrivals, message, in_arrivals);
+    for (unsigned left = patterns_of(comm, message); 0 != left; left &= left - 1) {
+        mca_pml_ib_queues_remove(&comm->unexpected, &message->entries[__builtin_ctz(left)]);
+    }
+    peer->unexpected_bytes -= memory_of(message);
+    if (OPAL_UNLIKELY(peer->was_told_to_pause)
+        && peer->unexpected_bytes <= mca_pml_ib.unexpected_limit / 2) {
+        peer->was_told_to_pause = false;
+        mca_pml_ib_tell_of_pause(peer);
+    }
+}
+
+void mca_pml_ib_drop_unexpected(mca_pml_ib_comm_t *comm)
+{
+    for (mca_pml_ib_message_t *message = TAILQ_FIRST(&comm->arrivals), *next; NULL != message;
+         message = next) {
+        next = TAILQ_NEXT(message, in_arrivals);
+        mca_pml_ib_message_free(message);
+    }
+}
+
+void mca_pml_ib_deliver(mca_pml_ib_request_t *request, mca_pml_ib_comm_t *comm,
+                        const mca_pml_ib_arrival_t *arrival)
+{
+    int source = arrival->envelope.source, tag = arrival->envelope.tag;
+    if (arrival->is_offer) {
+        mca_pml_ib_take_offer(request, mca_pml_ib_peer(comm, source), tag, &arrival->offer,
+                              arrival->rest, arrival->rest_size);
+    } else {
+        mca_pml_ib_fill(request, source, tag, arrival->rest, arrival->rest_size);
+        mca_pml_ib_complete(request);
+    }
+}
