@@ -112,7 +112,7 @@ static bool look(int source, int tag, ompi_communicator_t *comm, ompi_message_t 
     if (NULL != claimed) {
         mca_pml_ib_claim(comm->c_pml_comm, message);
         OBJ_RETAIN(comm);
-        *claimed = mca_pml_ib_check_allocation(ompi_message_alloc());
+        *claimed = mca_pml_ib_check_allocation(opal_free_list_get_st(&ompi_message_free_list));
         (*claimed)->comm = comm;
         (*claimed)->req_ptr = message;
         (*claimed)->peer = arrival->envelope.source;
@@ -152,6 +152,17 @@ int mca_pml_ib_probe(int source, int tag, ompi_communicator_t *comm, ompi_status
     return mca_pml_ib_mprobe(source, tag, comm, NULL, status);
 }
 
+/* ompi_message_return would need the 128-bit atomics of Open MPI's own build. Our lock does. */
+static void free_handle(ompi_message_t *handle)
+{
+    if (MPI_UNDEFINED != handle->m_f_to_c_index) {
+        (void) opal_pointer_array_set_item(&ompi_message_f_to_c_table, handle->m_f_to_c_index,
+                                           NULL);
+        handle->m_f_to_c_index = MPI_UNDEFINED;
+    }
+    opal_free_list_return_st(&ompi_message_free_list, &handle->super);
+}
+
 int mca_pml_ib_imrecv(void *buffer, size_t count, ompi_datatype_t *datatype,
                       ompi_message_t **claimed, ompi_request_t **result)
 {
@@ -163,7 +174,7 @@ int mca_pml_ib_imrecv(void *buffer, size_t count, ompi_datatype_t *datatype,
     mca_pml_ib_request_start(request);
     mca_pml_ib_deliver(request, comm->c_pml_comm, &message->arrival);
     mca_pml_ib_message_free(message);
-    ompi_message_return(*claimed);
+    free_handle(*claimed);
     mca_pml_ib_leave();
     OBJ_RELEASE(comm);
     *claimed = MPI_MESSAGE_NULL;

@@ -26,7 +26,7 @@ static void start(mca_pml_ib_request_t *request, int tag)
 }
 
 /* Releases the lock meanwhile. */
-static void send(mca_pml_ib_request_t *request, int tag, bool is_synchronous)
+static void send_or_offer(mca_pml_ib_request_t *request, int tag, bool is_synchronous)
 {
     mca_pml_ib_peer_t *peer = request->peer;
     start(request, tag);
@@ -66,7 +66,7 @@ static int send_buffered(mca_pml_ib_request_t *request, int tag)
     carrier->data = carrier->bsend_copy = copy;
     carrier->size = request->size;
     carrier->holders = 0;
-    send(carrier, tag, false);
+    send_or_offer(carrier, tag, false);
     start(request, tag);
     mca_pml_ib_complete(request);
     return OMPI_SUCCESS;
@@ -83,7 +83,7 @@ static int send_in_mode(mca_pml_ib_request_t *request, int rank, int tag,
     if (OPAL_UNLIKELY(MCA_PML_BASE_SEND_BUFFERED == mode)) {
         return send_buffered(request, tag);
     }
-    send(request, tag, MCA_PML_BASE_SEND_SYNCHRONOUS == mode);
+    send_or_offer(request, tag, MCA_PML_BASE_SEND_SYNCHRONOUS == mode);
     return OMPI_SUCCESS;
 }
 

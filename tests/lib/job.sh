@@ -9,13 +9,20 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export UBSAN_OPTIONS=print_stacktrace=1
 declare -A mca_defaults=(
     [opal_mca_base_component_path]=$BUILD/.libs:SYSTEM_DEFAULT
-    [pml]=ob1 [btl]='self,vader,ib' [btl_ib_report]=1
+    [pml]=${CHECK_PML:-ob1} [btl]='self,vader,ib' [btl_ib_report]=1
 )
 # mpirun would sleep between its signals to a job that has failed.
 [[ $TESTBED != model ]] || mca_defaults[odls_base_sigkill_timeout]=0
 
 default_mca() {
     if (($# > 1)); then mca_defaults[$1]=$2; else unset "mca_defaults[$1]"; fi
+}
+
+# pml_ib FUNCTION [ARGUMENT...]: that case, with pml ib in place of ob1.
+pml_ib() {
+    default_mca pml ib
+    export CHECK_PML=ib
+    "$@"
 }
 
 model_options() {

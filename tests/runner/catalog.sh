@@ -13,9 +13,10 @@ print_record() {
 
 # declare_case TIER CALL TESTBED...
 declare_case() {
-    local tier=$1 call=$2 testbed
+    local tier=$1 call=$2 testbed function
     shift 2
-    declare -F "${call%% *}" >/dev/null || die "$file: no function ${call%% *} above its declaration"
+    function=${call#pml_ib } function=${function%% *}
+    declare -F "$function" >/dev/null || die "$file: no function $function above its declaration"
     (($#)) || die "$file: $call has no testbed"
     for testbed; do
         case ${testbed%+*} in
@@ -74,7 +75,7 @@ add_case() {
 add_property() {
     local name found=''
     for name in "${catalog[@]}"; do
-        [[ "${call_of[$name]} " == "$4 "* ]] || continue
+        [[ "${call_of[$name]#pml_ib } " == "$4 "* ]] || continue
         found=yes # perhaps in another folder, whose library this file has sourced
         [[ ${file_of[$name]%/*} == "${3%/*}" ]] || continue
         if [[ $1 == holds ]]; then resources_of[$name]+="$2 "; else inputs_of[$name]+="$2 "; fi

@@ -9,7 +9,7 @@ setting_fingerprint() {
     {
         ompi_info --version
         [[ -z $HOSTFILE ]] || cat "$HOSTFILE"
-        env | sed -En '/^(OMPI_MCA_|IBMODEL_|OSU_DIR=|MPI4PY_TESTS=)/p' | sort
+        env | sed -En '/^(OMPI_MCA_|IBMODEL_|CHECK_PML=|OSU_DIR=|MPI4PY_TESTS=)/p' | sort
     } | sha256sum
 }
 

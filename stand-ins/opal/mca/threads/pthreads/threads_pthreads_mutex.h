@@ -15,4 +15,11 @@ typedef pthread_cond_t opal_thread_internal_cond_t;
 #define opal_thread_internal_mutex_unlock(mutex)  ((void) pthread_mutex_unlock(mutex))
 #define opal_thread_internal_mutex_trylock(mutex) (0 != pthread_mutex_trylock(mutex))
 
+/* Waiting for a request uses these. It never asks for a recursive mutex. */
+#define opal_thread_internal_mutex_init(mutex, recursive) ((void) pthread_mutex_init(mutex, NULL))
+#define opal_thread_internal_mutex_destroy(mutex)         ((void) pthread_mutex_destroy(mutex))
+#define opal_thread_internal_cond_init(condition)         ((void) pthread_cond_init(condition, NULL))
+#define opal_thread_internal_cond_signal(condition)       ((void) pthread_cond_signal(condition))
+#define opal_thread_internal_cond_destroy(condition)      ((void) pthread_cond_destroy(condition))
+
 #endif
