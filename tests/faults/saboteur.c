@@ -5,6 +5,7 @@
 #include "btl_ib/connect/btl_ib_wire.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
 #include "osc_ib/osc_ib_wire.h"
+#include "pml_ib/pml_ib_wire.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -132,6 +133,35 @@ static void spoil_window_request(mca_btl_ib_header_t *header)
     sabotage = "";
 }
 
+/* Spoils the first message of pml ib that has a packet to itself, and is of the right kind. */
+static void spoil_matching(mca_btl_ib_header_t *header, struct ibv_sge *sge)
+{
+    mca_pml_ib_envelope_t *envelope = (void *) (header + 1);
+    mca_pml_ib_reply_t *reply = (void *) (header + 1);
+    mca_pml_ib_fragment_t *fragment = (void *) (header + 1);
+    int kind = 0 == (header->flags & BTL_IB_PACKED) ? header->tag - BTL_IB_MATCHING_TAGS : -1;
+    if (PML_IB_EAGER == kind && is("pml_short")) {
+        sge->length = sizeof(*header) + sizeof(*envelope) - 1;
+    } else if (PML_IB_EAGER == kind && is("pml_context")) {
+        envelope->context = PML_IB_LONG_NAME + 1;
+    } else if (PML_IB_EAGER == kind && is("pml_source")) {
+        envelope->source = UNKNOWN_RANK;
+    } else if (PML_IB_OFFER == kind && is("pml_offer")) {
+        sge->length = sizeof(*header) + sizeof(*envelope) + sizeof(mca_pml_ib_offer_t) - 1;
+    } else if (PML_IB_DONE == kind && is("pml_reply")) {
+        reply->send_id = INT32_MAX;
+    } else if (PML_IB_CLEAR == kind && is("pml_wanted")) {
+        reply->size = UINT32_MAX;
+    } else if (PML_IB_DATA == kind && is("pml_offset")) {
+        fragment->offset = UINT64_MAX - 1;
+    } else if (PML_IB_DATA == kind && is("pml_length")) {
+        sge->length -= sizeof(*fragment);
+    } else {
+        return;
+    }
+    sabotage = "";
+}
+
 /* The first requests are spoilt, each in its own way; the caller then repeats itself. */
 static void spoil_request(mca_btl_ib_handshake_t *request, uint32_t *length)
 {
@@ -177,6 +207,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
     } else if (IBV_WR_SEND == request->opcode
                && 0 == strncmp(sabotage, "window_", strlen("window_"))) {
         spoil_window_request(bytes_of(request));
+    } else if (IBV_WR_SEND == request->opcode && 0 == strncmp(sabotage, "pml_", strlen("pml_"))) {
+        spoil_matching(bytes_of(request), sge);
     } else if (is("atomic_beyond") && sge->length > sizeof(mca_btl_ib_header_t)) {
         misdirect_atomic(bytes_of(request));
     } else if (IBV_WR_SEND == request->opcode && sge->length > sizeof(mca_btl_ib_header_t)

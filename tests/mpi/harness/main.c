@@ -13,13 +13,13 @@
 extern const test_t connect_tests[], p2p_tests[], datatype_tests[], collective_tests[],
     flood_tests[], sleep_tests[], cost_tests[], huge_tests[], finalize_tests[], rma_tests[],
     atomic_tests[], thread_tests[], dynamic_tests[], remap_tests[], memory_tests[], cache_tests[],
-    soak_tests[], shape_tests[], epoch_tests[], window_tests[];
+    soak_tests[], shape_tests[], epoch_tests[], window_tests[], matching_tests[];
 
 static const test_t *const tables[] = {
-    connect_tests, p2p_tests,    datatype_tests, collective_tests, flood_tests,
-    sleep_tests,   cost_tests,   huge_tests,     finalize_tests,   rma_tests,
-    atomic_tests,  thread_tests, dynamic_tests,  remap_tests,      memory_tests,
-    cache_tests,   soak_tests,   shape_tests,    epoch_tests,      window_tests,
+    connect_tests, p2p_tests,    datatype_tests, collective_tests, flood_tests,  sleep_tests,
+    cost_tests,    huge_tests,   finalize_tests, rma_tests,        atomic_tests, thread_tests,
+    dynamic_tests, remap_tests,  memory_tests,   cache_tests,      soak_tests,   shape_tests,
+    epoch_tests,   window_tests, matching_tests,
 };
 
 options_t options = {.shared_dir = ".", .seed = 1, .timeout = 300};
@@ -32,6 +32,7 @@ static const char usage[]
       "  --list          print the tests\n"
       "  --quick         fewer and smaller messages, for a slow fabric\n"
       "  --partly        some hosts have no port, so ib need not carry all that crosses hosts\n"
+      "  --without-ib    the job is for the other routes of pml ib, so ib must carry nothing\n"
       "  --shared DIR    a folder that every host can write (default: the current one)\n"
       "  --seconds N     how long connect.late_peer computes and soak.mixed runs\n"
       "  --count N       rounds of soak.mixed, when --seconds is not given; trials of shapes.any\n"
@@ -70,19 +71,13 @@ static void list_tests(void)
 static void parse_options(int argc, char **argv)
 {
     static const struct option known[] = {
-        {"list", no_argument, NULL, 'l'},
-        {"quick", no_argument, NULL, 'q'},
-        {"shared", required_argument, NULL, 'd'},
-        {"seconds", required_argument, NULL, 's'},
-        {"count", required_argument, NULL, 'c'},
-        {"until", required_argument, NULL, 'u'},
-        {"seed", required_argument, NULL, 'r'},
-        {"timeout", required_argument, NULL, 't'},
-        {"sessions", required_argument, NULL, 'n'},
-        {"child", required_argument, NULL, 'k'},
-        {"partly", no_argument, NULL, 'p'},
-        {"help", no_argument, NULL, 'h'},
-        {NULL, 0, NULL, 0},
+        {"list", no_argument, NULL, 'l'},           {"quick", no_argument, NULL, 'q'},
+        {"shared", required_argument, NULL, 'd'},   {"seconds", required_argument, NULL, 's'},
+        {"count", required_argument, NULL, 'c'},    {"until", required_argument, NULL, 'u'},
+        {"seed", required_argument, NULL, 'r'},     {"timeout", required_argument, NULL, 't'},
+        {"sessions", required_argument, NULL, 'n'}, {"child", required_argument, NULL, 'k'},
+        {"partly", no_argument, NULL, 'p'},         {"without-ib", no_argument, NULL, 'w'},
+        {"help", no_argument, NULL, 'h'},           {NULL, 0, NULL, 0},
     };
     options.program = argv[0];
     int option;
@@ -93,6 +88,9 @@ static void parse_options(int argc, char **argv)
             break;
         case 'p':
             options.partly = true;
+            break;
+        case 'w':
+            options.without_ib = true;
             break;
         case 'd':
             options.shared_dir = optarg;

@@ -35,6 +35,7 @@ typedef struct {
     const char *until;
     bool quick;
     bool partly;
+    bool without_ib;
     int seconds;
     int count;
     int seed;

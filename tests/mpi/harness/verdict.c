@@ -87,7 +87,9 @@ void verdict_prove(void)
     count_t carried = carried_so_far() - carried_before;
     total_crossed = sum_over_ranks(crossed);
     total_carried = sum_over_ranks(carried);
-    if (0 == job.rank) {
+    if (options.without_ib) {
+        EXPECT(0 == total_carried, "ib carried %llu bytes", total_carried);
+    } else if (0 == job.rank) {
         EXPECT(total_crossed > 0, "no proof: nothing crossed hosts");
         EXPECT(total_carried >= (options.partly ? 1 : total_crossed),
                "no proof: ib carried %llu of %llu bytes", total_carried, total_crossed);
