@@ -13,7 +13,7 @@ components_first_from() {
 }
 
 prepare_contenders() {
-    if among ib "${contenders[@]}" && [ ! -f "$build/.libs/mca_btl_ib.so" ]; then
+    if [[ " ${contenders[*]} " == *[\ -]ib\ * && ! -f $build/.libs/mca_btl_ib.so ]]; then
         die "$build has no .libs/mca_btl_ib.so"
     fi
     # Open MPI 5 has no osc/pt2pt, and a job that names it does not start.
@@ -55,8 +55,12 @@ openib_settings() {
 select_contender() {
     settings=()
     case $1 in
-    ib | osc-rdma)
-        mca pml ob1 btl self,ib osc "${1#osc-}" btl_ib_if_include "$device" btl_ib_report 1
+    pml-ib | ib | osc-rdma)
+        case $1 in
+        pml-ib) mca pml ib osc ib ;;
+        *) mca pml ob1 osc "${1#osc-}" ;;
+        esac
+        mca btl self,ib btl_ib_if_include "$device" btl_ib_report 1
         components_first_from "$build/.libs"
         settings+=("${ib_settings[@]}")
         proof="btl/ib: report: .* port $device .*_bytes=[1-9]"

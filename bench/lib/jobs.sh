@@ -2,11 +2,12 @@
 # The jobs of a round. Each prints lines "result MEASURE SIZE VALUE", which become samples.
 
 # One-sided measures have a job of their own, so that a peer without them keeps its other figures.
-all_jobs=(messages one-sided startup instructions scaling putcost)
+all_jobs=(messages one-sided startup instructions scaling putcost sendcost collectivecost)
 declare -A job_measures=(
     [messages]='latency rate bandwidth bibandwidth pinned' [putcost]=putcost
     [one-sided]='put get fetchop swap accumulate lock putbandwidth getbandwidth accbandwidth'
     [startup]=startup [instructions]='instructions requests' [scaling]='idle peers'
+    [sendcost]='sendcost matchcost' [collectivecost]=collectivecost
 )
 
 declare -A osu_programs=(
@@ -19,11 +20,12 @@ declare -A osu_programs=(
 takes_part() {
     case $1:$2 in
     osc-rdma:*) [[ $job == one-sided || $job == putcost ]] ;;
+    pml-ib:*) [[ $job != one-sided && $job != putcost ]] ;; # windows do not use the PML
     raw:accbandwidth) false ;;
     openib:accbandwidth) false ;; # osc/rdma hangs there, with its own buffer full
     ib:* | openib:* | *:latency | *:rate | *bandwidth | *:get | *:fetchop) true ;;
     raw:*) false ;;
-    *:put | *:swap | *:accumulate | *:lock | *:pinned | ucx:putcost) true ;;
+    *:put | *:swap | *:accumulate | *:lock | *:pinned | ucx:*cost) true ;;
     ucx:instructions) ! on_rig ;; # valgrind takes long under emulation
     *) false ;;
     esac
@@ -33,7 +35,9 @@ takes_part() {
 measures_of_job() {
     local measure
     for measure in ${job_measures[$job]}; do
-        if wanted "$measure" && takes_part "$contender" "$measure"; then
+        if ((round > rounds)) && [[ $contender == tcp || -z $(sizes_of "$measure") ]]; then
+            continue
+        elif wanted "$measure" && takes_part "$contender" "$measure"; then
             echo "$measure"
         fi
     done
@@ -74,7 +78,7 @@ with_p2p() {
             requests+=("$measure:$size")
         done
     done
-    [[ $contender != ib || $round != 1 ]] || options+=(-c)
+    [[ ${contender#pml-} != ib || $round != 1 ]] || options+=(-c)
     launch 2 ${#requests[@]} "$build/bench/p2p" "${options[@]}" "${requests[@]}"
 }
 
@@ -135,7 +139,7 @@ with_osu() {
             osu_range "$measure" "$range" || return
         done
     done
-    if [[ $contender == ib && $round == 1 ]]; then
+    if [[ ${contender#pml-} == ib && $round == 1 ]]; then
         with_p2p "$@" | sed -E '/^result (pinned|accbandwidth) /!s/^result ([a-z]+ )/timed \1/'
     elif [ ${#rest[@]} != 0 ]; then
         with_p2p "${rest[@]}"
@@ -144,19 +148,19 @@ with_osu() {
 
 with_callgrind() {
     local each cases=() dumps=$out/logs/$contender-$job.callgrind
-    for each in putcost:1 instructions:1 requests:1 idle:2 peers:6 peers:60 idle:64; do
+    for each in {put,send,match}cost:1 instructions:1 requests:1 idle:2 peers:6 collectivecost:15 peers:60 idle:64; do
         ! among "${each%:*}" "$@" || cases+=("$each")
     done
     launch $((${cases[-1]#*:} + 1)) $((20 * ${#cases[@]})) --mca mpi_yield_when_idle 0 \
         "$bench/lib/under-callgrind" "$dumps" "$build/bench/instructions" "$testbed_pause_ms" \
         "${cases[@]}" || return
-    printf '%s\0' "$dumps".* | sort -zV | xargs -0 awk -f "$bench/lib/callgrind.awk"
+    analyse callgrind "$dumps".*
 }
 
 job_output() {
     case $job:$contender:${osu:+osu} in
     startup:*) launch "$testbed_startup_ranks" 10 "$build/bench/p2p" startup ;;
-    instructions:* | scaling:* | putcost:*) with_callgrind "$@" ;;
+    instructions:* | scaling:* | *cost:*) with_callgrind "$@" ;;
     *:raw:*) with_perftest "$@" ;;
     *:osu) with_osu "$@" ;;
     *) with_p2p "$@" ;;
@@ -169,7 +173,7 @@ record_failure() {
 
 # Instructions are counted once. What fails in both of the first two rounds is not tried again.
 job_is_due() {
-    [[ $round == 1 || ! $job =~ ^(instructions|scaling|putcost)$ ]] &&
+    [[ $round == 1 || ! $job =~ ^(instructions|scaling|.*cost)$ ]] &&
         ! grep -q "^$contender (build)" "$out/failures.txt" &&
         (($(sort -u "$out/failures.txt" | grep -c "^$contender ($job, round [12])") < 2))
 }
@@ -180,14 +184,14 @@ run_job() {
     local log=$out/logs/$contender-$job-$round.log
     mapfile -t due < <(measures_of_job)
     [ ${#due[@]} != 0 ] && job_is_due || return 0
-    printf '%4d s  round %d of %d  %-12s  %-9s  ' "$SECONDS" "$round" "$rounds" "$job" "$contender" >&2
+    printf '%4d s  round %d  %-14s  %-9s  ' "$SECONDS" "$round" "$job" "$contender" >&2
     select_contender "$contender"
     if job_output "${due[@]}" >"$log" 2>&1 && grep -q '^result ' "$log"; then
         awk -v OFS=, -v contender="$contender" -v round="$round" \
             '$1 == "result" { print $2, $3, contender, round, $4 }' "$log" >>"$out/samples.csv"
         echo "$((SECONDS - began)) s" >&2
     else
-        record_failure "$contender" "$job, round $round" "$(awk -f "$bench/lib/error.awk" "$log")"
+        record_failure "$contender" "$job, round $round" "$(analyse failure "$log")"
         echo "failed after $((SECONDS - began)) s; see $log" >&2
     fi
 }

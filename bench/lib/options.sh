@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # the parts of bench/run share their variables
 # The command line of bench/run.
 
-all_contenders=(ib osc-rdma openib ucx libfabric tcp raw)
+all_contenders=(pml-ib ib osc-rdma openib ucx libfabric tcp raw)
 all_measures=(latency rate bandwidth bibandwidth put get fetchop swap accumulate lock putbandwidth
-    getbandwidth accbandwidth pinned startup instructions idle peers requests putcost)
+    getbandwidth accbandwidth pinned startup instructions idle peers requests {send,match,collective,put}cost)
 
 die() {
     echo "bench/run: $*" >&2
@@ -59,7 +59,7 @@ as_ranges() {
 }
 
 read_options() {
-    testbed='' hostfile='' device='' full='' rounds='' seconds='' osu='' build='' out='' ranges=''
+    testbed='' hostfile='' device='' full='' rounds='' settle='' seconds='' osu='' build='' out='' ranges=''
     contenders=() measures=() sizes=() ib_settings=()
     command_line="bench/run${*:+$(printf ' %q' "$@" | sed 's/\\,/,/g')}"
     while [ $# != 0 ]; do
@@ -67,8 +67,8 @@ read_options() {
         --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
         -h | --help) sed -n '2,/^[^#]/s/^# \?//p' "$bench/run" && exit ;;
         --full) full=yes && shift && continue ;;
-        --bed | --hostfile | --device | --contenders | --measures | --sizes | --rounds | --seconds | \
-            --osu | --mca | --build | --out) [ -n "${2:-}" ] || die "$1 needs a value" ;;
+        --bed | --hostfile | --device | --contenders | --measures | --sizes | --rounds | --settle | \
+            --seconds | --osu | --mca | --build | --out) [ -n "${2:-}" ] || die "$1 needs a value" ;;
         *) die "unknown option '$1'; see --help" ;;
         esac
         case $1 in
@@ -100,6 +100,7 @@ check_options() {
         among "${testbed:=rxe}" rxe siw model || die "'$testbed' is not one of: rxe siw model"
     fi
     [[ ${rounds:-1} =~ ^[1-9][0-9]{0,3}$ ]] || die "--rounds takes a whole number from 1"
+    [[ ${settle:-1} =~ ^[1-9][0-9]{0,3}$ ]] || die "--settle takes a whole number from 1"
     [[ ${seconds:-1} =~ ^[0-9]{0,3}\.?[0-9]+$ && ${seconds:-1} =~ [1-9] ]] ||
         die "--seconds takes a number above 0"
     [[ -z $osu || -d $osu ]] || die "$osu is not a folder"
@@ -112,9 +113,9 @@ settle_defaults() {
     if [ -n "$full" ]; then
         [ ${#contenders[@]} != 0 ] || contenders=("${all_contenders[@]}")
         [ ${#measures[@]} != 0 ] || measures=("${testbed_targets[@]}")
-        : "${rounds:=$testbed_full_rounds}"
+        [ -n "$rounds" ] || : "${rounds:=$testbed_full_rounds}" "${settle:=$testbed_settle}"
     fi
-    [ ${#contenders[@]} != 0 ] || contenders=(ib openib tcp raw)
+    [ ${#contenders[@]} != 0 ] || contenders=(pml-ib ib openib tcp raw)
     if [ ${#measures[@]} = 0 ]; then
         measures=(latency rate bandwidth)
         ! among pinned "${testbed_targets[@]}" || measures+=(pinned)
@@ -122,7 +123,7 @@ settle_defaults() {
     for measure in "${measures[@]}"; do
         among "$measure" "${testbed_measures[@]}" || die "this testbed measures only: ${testbed_measures[*]}"
     done
-    : "${rounds:=3}" "${seconds:=$testbed_seconds}"
+    : "${rounds:=3}" "${settle:=0}" "${seconds:=$testbed_seconds}"
     cache=$(realpath -m "${BTL_IB_BUILD:-$top/build}")/bench
     : "${out:=$cache/$testbed}"
 }
@@ -145,5 +146,9 @@ ranges_of() {
 }
 
 sizes_of() {
+    if ((${round:-0} > rounds)); then
+        sed -n "s/^$1 //p" "$out/unsettled.txt"
+        return
+    fi
     ranges_of "$1" | awk -F: '{ for (size = $1; size <= $2; size *= 2) print size }' | sort -nu
 }

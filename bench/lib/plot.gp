@@ -15,8 +15,9 @@ set grid
 set key outside right top
 
 # A contender has the same colour in every plot.
-colour(name) = name eq "ib" ? "#d55e00" : name eq "openib" ? "#0072b2" : name eq "ucx" ? "#009e73" \
+colour(name) = name eq "pml-ib" ? "#d55e00" : name eq "ib" ? "#56b4e9" \
+    : name eq "openib" ? "#0072b2" : name eq "ucx" ? "#009e73" \
     : name eq "libfabric" ? "#cc79a7" : name eq "tcp" ? "#e6b400" : "#555555"
 plot for [name in ARG4] "< grep '^".ARG1.",[0-9]*,".name.",' summary.csv | sort -t, -k2,2n" \
-    using 2:4:5:6 with yerrorlines linecolor rgb colour(name) linewidth (name eq "ib" ? 2.5 : 1.2) \
+    using 2:4:5:6 with yerrorlines linecolor rgb colour(name) linewidth (name eq "pml-ib" ? 2.5 : 1.2) \
     pointtype 7 pointsize 0.4 title name

@@ -1,11 +1,6 @@
 # shellcheck shell=bash disable=SC2154 # the parts of bench/run share their variables
 # From samples.csv to summary.csv, report.md and the plots.
 
-from_summary() {
-    awk -v testbed="$testbed" -v contenders="${contenders[*]}" -f "$bench/lib/summary.awk" \
-        -f "$bench/lib/$1" "$out/summary.csv"
-}
-
 print_report() {
     echo "## ${testbed_title^}"
     echo
@@ -14,9 +9,9 @@ print_report() {
     echo "$(mpirun --version | sed -n '1s/.*(\(.*\))/\1/p'), started from $(nproc) cores of" \
         "$(sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo)."
     echo "Times are from $([ -n "$osu" ] && echo OSU || echo bench/p2p); raw is perftest." \
-        "Median of $rounds round(s) +- half the range; (of N) marks fewer."
-    from_summary table.awk
-    from_summary verdicts.awk
+        "A figure is the median of its rounds +- half their range; (of N) marks fewer rounds."
+    echo "A ratio is the median of those within each round, with its 95% interval from 6 rounds on."
+    analyse report "$out" "$testbed" "${contenders[@]}"
     if [ -s "$out/failures.txt" ]; then
         printf '\n### Did not run\n\n'
         awk '!seen[$0]++ { print "    " $0 }' "$out/failures.txt"
@@ -37,7 +32,6 @@ plot() {
 }
 
 write_report() {
-    awk -f "$bench/lib/summarize.awk" "$out/samples.csv" >"$out/summary.csv"
     echo
     print_report | tee "$out/report.md"
     plot latency "latency (us)"

@@ -8,19 +8,22 @@ describe_testbed() {
     testbed_targets=(latency rate bandwidth bibandwidth instructions)
     testbed_measures=("${testbed_targets[@]}" put get fetchop swap accumulate lock {put,get,acc}bandwidth
         requests)
-    testbed_sweep=(1:4M) testbed_seconds=0.1 testbed_full_rounds=5 testbed_pause_ms=2 testbed_part_limit=1
+    testbed_sweep=(1:4M) testbed_seconds=0.1 testbed_full_rounds=5 testbed_settle=40
+    testbed_pause_ms=2 testbed_part_limit=1
     testbed_messages=100000 testbed_bytes=$((1 << 30)) testbed_burst_bytes=$((64 << 20)) testbed_startup_ranks=2
     case $testbed in
     rxe | siw)
         testbed_title="two QEMU guests with Soft-$([ "$testbed" = rxe ] && echo RoCE || echo iWARP)"
         testbed_targets+=(pinned) testbed_measures+=(pinned)
-        testbed_sweep=(8 512 32K 1M) testbed_seconds=0.3 testbed_full_rounds=3 testbed_pause_ms=5 testbed_part_limit=10
+        testbed_sweep=(8 512 32K 1M) testbed_seconds=0.3 testbed_full_rounds=3 testbed_settle=0
+        testbed_pause_ms=5 testbed_part_limit=10
         testbed_messages=1000 testbed_bytes=$((12 << 20)) testbed_burst_bytes=$((4 << 20))
         device=${testbed}0:1 server_address=192.0.2.1
         ;;
     model)
         testbed_title="the model device"
-        testbed_measures+=(startup idle peers putcost) && testbed_targets=("${testbed_measures[@]}")
+        testbed_measures+=(startup idle peers {send,match,collective,put}cost)
+        testbed_targets=("${testbed_measures[@]}")
         testbed_seconds=0.03 testbed_bytes=$((256 << 20)) testbed_burst_bytes=$((16 << 20)) testbed_startup_ranks=32
         device=mlx5_0:1 server_address=127.0.0.1
         ;;

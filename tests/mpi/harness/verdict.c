@@ -123,7 +123,8 @@ static void begin(const test_t *test)
     moved = calloc((size_t) job.size + 1, sizeof(*moved));
     REQUIRE(NULL != moved);
     set_alarm();
-    EXPECT(0 != job.rank || counters_exist(), "no proof: the ib component is not loaded");
+    EXPECT(0 != job.rank || options.without_ib || counters_exist(),
+           "no proof: the ib component is not loaded");
     if (!(test->flags & TEST_FIRST)) {
         job_find_layout();
         carried_before = carried_so_far();
