@@ -28,6 +28,7 @@ typedef struct mca_btl_ib_endpoint mca_btl_ib_endpoint_t;
 typedef struct {
     size_t limit; /* a message that is shorter can be written at `message` now */
     char *message;
+    struct mca_btl_ib_message *batch; /* the last in the backlog, if more messages may join it */
 } mca_btl_ib_slot_t;
 
 /* Open MPI has the lowest tags, and the core the highest. Other components may use those between.
@@ -56,7 +57,7 @@ typedef struct mca_btl_ib_completion {
     struct mca_btl_ib_completion *next;
 } mca_btl_ib_completion_t;
 
-typedef struct {
+typedef struct mca_btl_ib_message {
     mca_btl_ib_completion_t completion;
     char *data;
     uint32_t size; /* the caller may lower it */
@@ -159,15 +160,12 @@ void mca_btl_ib_message_free(mca_btl_ib_message_t *message);
  * so, or the core frees a message that has none. `flags` are from the enum with BTL_IB_URGENT. */
 bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *message, uint8_t tag,
                      unsigned flags);
-/* For a short message that mca_btl_ib_reserve has refused: returns where to write it, in the
- * backlog, or NULL if the process is out of memory. The messages of a batch share its completion.
- * The caller sets `done` if that is NULL, and frees the batch there. Only one component may use
- * this. */
-enum {
-    BTL_IB_LONGEST_IN_BATCH = 352
-};
-void *mca_btl_ib_batch(mca_btl_ib_endpoint_t *endpoint, uint8_t tag, size_t size,
-                       mca_btl_ib_message_t **batch);
+/* For short messages that mca_btl_ib_reserve refuses: puts an empty batch at the end of the
+ * backlog. Its messages share its completion, which the caller sets. NULL if the process is out of
+ * memory. Only one component may use batches. */
+mca_btl_ib_message_t *mca_btl_ib_batch_start(mca_btl_ib_endpoint_t *endpoint);
+/* Returns where to write a message, in a batch that is new or is from mca_btl_ib_open_batch. */
+char *mca_btl_ib_batch_add(mca_btl_ib_message_t *batch, uint8_t tag, size_t size);
 /* Whether a message to this peer would have to wait now. */
 bool mca_btl_ib_would_wait(const mca_btl_ib_endpoint_t *endpoint);
 /* The bytes that wait in the backlog of one peer, or with NULL of all. */
@@ -211,7 +209,7 @@ void mca_btl_ib_lock_wait(atomic_int *lock);
     CALL(message_alloc) CALL(message_free) CALL(send) CALL(would_wait) CALL(backlog_bytes)         \
     CALL(solicit) CALL(complete) CALL(deregister) CALL(register_window) CALL(put) CALL(get)         \
     CALL(fetch_add) CALL(compare_swap) CALL(watch_peers) CALL(tell_of_unpinned_window)             \
-    CALL(count_atomic) CALL(batch)
+    CALL(count_atomic) CALL(batch_start) CALL(batch_add)
 /* clang-format on */
 #define BTL_IB_CORE_MEMBER(name) __typeof__(mca_btl_ib_##name) *(name);
 
@@ -264,6 +262,18 @@ BTL_IB_INLINE void *mca_btl_ib_reserve(const mca_btl_ib_core_t *core,
         __builtin_unreachable(); /* spares the caller its test */
     }
     return slot->message;
+}
+
+enum {
+    BTL_IB_LONGEST_IN_BATCH = 344
+};
+
+/* The batch that a message of this size can join now, or NULL. */
+BTL_IB_INLINE mca_btl_ib_message_t *mca_btl_ib_open_batch(const mca_btl_ib_endpoint_t *endpoint,
+                                                          size_t size)
+{
+    mca_btl_ib_message_t *batch = ((const mca_btl_ib_slot_t *) endpoint)->batch;
+    return NULL != batch && batch->size + size <= BTL_IB_LONGEST_IN_BATCH ? batch : NULL;
 }
 
 /* For the BTL alone, which owns the core. All run without the lock. */

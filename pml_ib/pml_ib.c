@@ -2,12 +2,9 @@
 
 mca_pml_ib_t mca_pml_ib = {.tasks = STAILQ_HEAD_INITIALIZER(mca_pml_ib.tasks)};
 
-void *mca_pml_ib_check_allocation(void *memory)
+void mca_pml_ib_out_of_memory(void)
 {
-    if (OPAL_UNLIKELY(NULL == memory)) {
-        mca_btl_ib_give_up("is out of memory; run fewer ranks per host.");
-    }
-    return memory;
+    mca_btl_ib_give_up("is out of memory; run fewer ranks per host.");
 }
 
 void mca_pml_ib_reject(mca_btl_ib_endpoint_t *from, const char *what)

@@ -41,11 +41,18 @@ PML_IB_EXTERN mca_pml_ib_t mca_pml_ib;
 #define PML_IB_LOCK()   mca_btl_ib_lock(&mca_pml_ib.core)
 #define PML_IB_UNLOCK() mca_btl_ib_unlock(&mca_pml_ib.core)
 
-/* Ends the job if it is NULL. */
-__attribute__((returns_nonnull)) void *mca_pml_ib_check_allocation(void *memory);
+_Noreturn BTL_IB_COLD void mca_pml_ib_out_of_memory(void);
 /* For a message that makes no sense. `from` is NULL if another BTL has brought it. */
 BTL_IB_COLD void mca_pml_ib_reject(mca_btl_ib_endpoint_t *from, const char *what);
 void mca_pml_ib_run_tasks(void);
+
+BTL_IB_INLINE void *mca_pml_ib_check_allocation(void *memory)
+{
+    if (OPAL_UNLIKELY(NULL == memory)) {
+        mca_pml_ib_out_of_memory();
+    }
+    return memory;
+}
 
 static inline void mca_pml_ib_add_task(mca_pml_ib_task_t *task, void (*run)(mca_pml_ib_task_t *))
 {

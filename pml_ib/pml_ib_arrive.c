@@ -216,24 +216,52 @@ __attribute__((noinline)) static void on_core_message(mca_btl_ib_endpoint_t *fro
     }
 }
 
-/* The shortest way in: an eager message whose receive is posted, and has no wildcard. Only a valid
- * source and tag can match that. */
+__attribute__((noinline)) static void keep_eager(mca_pml_ib_comm_t *comm,
+                                                 const mca_pml_ib_envelope_t *envelope, size_t size)
+{
+    mca_pml_ib_arrival_t arrival;
+    arrival.envelope = *envelope;
+    arrival.is_offer = false;
+    arrival.rest = (const char *) (envelope + 1);
+    arrival.offer.size = arrival.rest_size = size;
+    mca_pml_ib_keep(comm, &arrival);
+}
+
+/* The communicator of a sound eager message that has no long name, or NULL. */
+BTL_IB_INLINE mca_pml_ib_comm_t *plain_comm(const mca_pml_ib_envelope_t *envelope, size_t size)
+{
+    mca_pml_ib_comm_t *comm;
+    return OPAL_LIKELY(size >= sizeof(*envelope) && envelope->context < PML_IB_LONG_NAME
+                       && NULL != (comm = mca_pml_ib_comms[envelope->context])
+                       && (uint32_t) envelope->source < comm->size && MPI_ANY_TAG != envelope->tag)
+               ? comm
+               : NULL;
+}
+
+BTL_IB_INLINE void on_plain(mca_pml_ib_comm_t *comm, const mca_pml_ib_envelope_t *envelope,
+                            size_t size)
+{
+    mca_pml_ib_request_t *request = match(comm, envelope->source, envelope->tag);
+    size -= sizeof(*envelope);
+    if (OPAL_LIKELY(NULL != request)) {
+        mca_pml_ib_fill(request, envelope->source, envelope->tag, (const char *) (envelope + 1),
+                        size);
+        mca_pml_ib_complete(request);
+    } else {
+        keep_eager(comm, envelope, size);
+    }
+    mca_pml_ib_settle();
+}
+
+/* The shortest way in. */
 static void on_core_eager(mca_btl_ib_endpoint_t *from, uint8_t tag, void *message, size_t size)
 {
-    const mca_pml_ib_envelope_t *envelope = message;
-    mca_pml_ib_comm_t *comm;
-    mca_pml_ib_request_t *request;
-    if (OPAL_UNLIKELY(size < sizeof(*envelope) || envelope->context > PML_IB_LONG_NAME
-                      || NULL == (comm = mca_pml_ib_comms[envelope->context])
-                      || 0 != comm->wildcards
-                      || NULL == (request = match(comm, envelope->source, envelope->tag)))) {
+    mca_pml_ib_comm_t *comm = plain_comm(message, size);
+    if (OPAL_LIKELY(NULL != comm)) {
+        on_plain(comm, message, size);
+    } else {
         on_core_message(from, tag, message, size);
-        return;
     }
-    mca_pml_ib_fill(request, envelope->source, envelope->tag, (const char *) (envelope + 1),
-                    size - sizeof(*envelope));
-    mca_pml_ib_complete(request);
-    mca_pml_ib_settle();
 }
 
 PML_IB_BTL_CALLBACK(on_btl_message, descriptor)

@@ -273,7 +273,7 @@ static bool send_from_outbox(mca_pml_ib_peer_t *peer, mca_pml_ib_request_t *requ
     }
     peer->sent += is_numbered;
     peer->waiting_bytes -= GONE == outcome ? request->out.data_size : 0;
-    STAILQ_REMOVE_HEAD(&peer->outbox, in_peer);
+    STAILQ_REMOVE_HEAD(&peer->outbox, in_outbox);
     mca_pml_ib_finish_step(request);
     return true;
 }
@@ -319,7 +319,7 @@ void mca_pml_ib_btl_send(mca_pml_ib_request_t *request)
 {
     ++request->steps;
     request->peer->waiting_bytes += request->out.data_size;
-    STAILQ_INSERT_TAIL(&request->peer->outbox, request, in_peer);
+    STAILQ_INSERT_TAIL(&request->peer->outbox, request, in_outbox);
     wake(request->peer);
 }
 

@@ -15,7 +15,7 @@ void mca_pml_ib_comms_open(void)
 {
     OBJ_CONSTRUCT(&by_name, opal_hash_table_t);
     if (OPAL_SUCCESS != opal_hash_table_init(&by_name, FIRST_NAMES)) {
-        (void) mca_pml_ib_check_allocation(NULL);
+        mca_pml_ib_out_of_memory();
     }
 }
 
@@ -42,7 +42,7 @@ mca_pml_ib_comm_t *mca_pml_ib_comm_create(ompi_communicator_t *ompi)
         mca_pml_ib_comms[index] = comm;
     } else if (OPAL_SUCCESS
                != opal_hash_table_set_value_ptr(&by_name, &comm->name, sizeof(comm->name), comm)) {
-        (void) mca_pml_ib_check_allocation(NULL);
+        mca_pml_ib_out_of_memory();
     }
     return comm;
 }

@@ -59,7 +59,8 @@ struct mca_pml_comm_t {
     size_t wildcards;
     mca_pml_ib_queues_t posted;
 
-    /* Messages wait under each pattern that a receive has ever used here. */
+    /* Messages wait in the order of their arrival. If a receive has had to look past the first few,
+     * they are also in queues under its pattern, until none is left. */
     TAILQ_HEAD(, mca_pml_ib_message) arrivals;
     unsigned patterns; /* a bit for each */
     mca_pml_ib_queues_t unexpected;

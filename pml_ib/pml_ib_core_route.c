@@ -17,16 +17,25 @@ static bool is_in_vain(const mca_btl_ib_completion_t *completion)
     return completion->failed || mca_pml_ib.is_closed;
 }
 
-void mca_pml_ib_on_batch_posted(mca_btl_ib_completion_t *completion)
+static void on_batch_posted(mca_btl_ib_completion_t *completion)
 {
     mca_btl_ib_message_t *batch = (mca_btl_ib_message_t *) completion;
-    const mca_pml_ib_requests_t *requests = (void *) batch->user;
-    mca_pml_ib_request_t *request = is_in_vain(completion) ? NULL : STAILQ_FIRST(requests);
-    for (; NULL != request; request = STAILQ_NEXT(request, in_peer)) {
-        mca_pml_ib_finish_step(request);
+    mca_pml_ib_request_t *request = *(mca_pml_ib_request_t **) (void *) batch->user;
+    for (request = is_in_vain(completion) ? NULL : request; NULL != request;
+         request = request->in_batch) {
+        mca_pml_ib_complete(request);
     }
     mca_pml_ib.core.message_free(batch);
     mca_pml_ib_settle();
+}
+
+mca_btl_ib_message_t *mca_pml_ib_start_batch(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_message_t *batch
+        = mca_pml_ib_check_allocation(mca_pml_ib.core.batch_start(endpoint));
+    batch->completion.done = on_batch_posted;
+    *(mca_pml_ib_request_t **) (void *) batch->user = NULL;
+    return batch;
 }
 
 /* Frees the message. The request is NULL if nothing is to follow. */
@@ -100,7 +109,9 @@ void mca_pml_ib_core_send(mca_pml_ib_request_t *request)
     char *room = mca_btl_ib_reserve(&mca_pml_ib.core, peer->endpoint, size);
     bool goes_now = NULL != room;
     if (!goes_now && PML_IB_EAGER == kind && size <= BTL_IB_LONGEST_IN_BATCH) {
-        room = mca_pml_ib_join_batch(request, peer->endpoint, size);
+        mca_btl_ib_message_t *batch = mca_btl_ib_open_batch(peer->endpoint, size);
+        room = mca_pml_ib_join_batch(
+            request, NULL != batch ? batch : mca_pml_ib_start_batch(peer->endpoint), size);
         ++request->steps;
     }
     if (NULL != room) {

@@ -16,18 +16,13 @@ BTL_IB_INLINE void post(mca_pml_ib_request_t *request, mca_pml_ib_comm_t *comm, 
     mca_pml_ib_queues_append(&comm->posted, &request->entry);
 }
 
-static void match_or_post(mca_pml_ib_request_t *request, int source, int tag)
+BTL_IB_INLINE void match_or_post(mca_pml_ib_request_t *request, int source, int tag)
 {
     mca_pml_ib_comm_t *comm = request->super.req_mpi_object.comm->c_pml_comm;
-    mca_pml_ib_message_t *message = mca_pml_ib_find_unexpected(comm, source, tag);
     mca_pml_ib_request_start(request);
-    if (NULL == message) {
+    if (!mca_pml_ib_take_unexpected(request, comm, source, tag)) {
         post(request, comm, source, tag);
-        return;
     }
-    mca_pml_ib_claim(comm, message);
-    mca_pml_ib_deliver(request, comm, &message->arrival);
-    mca_pml_ib_message_free(message);
 }
 
 __attribute__((noinline)) static mca_pml_ib_request_t *receive_any(void *buffer, size_t count,

@@ -8,8 +8,11 @@ enum {
     POLLS_PER_PROGRESS = 8,
 };
 
-opal_free_list_t mca_pml_ib_requests;
+opal_free_list_t mca_pml_ib_requests, mca_pml_ib_bare_requests;
 static opal_pointer_array_t by_id;
+
+static int free_request(ompi_request_t **base);
+static int free_bare(ompi_request_t **base);
 
 static int cancel(ompi_request_t *base, int unused)
 {
@@ -35,30 +38,53 @@ static void construct(mca_pml_ib_request_t *request)
 {
     memset(&request->holders, 0, sizeof(*request) - offsetof(mca_pml_ib_request_t, holders));
     request->super.req_type = OMPI_REQUEST_PML;
-    request->super.req_free = mca_pml_ib_request_free;
+    request->super.req_free = free_request;
     request->super.req_cancel = cancel;
     OBJ_CONSTRUCT(&request->convertor, opal_convertor_t);
     int id = opal_pointer_array_add(&by_id, request);
     request->id = id;
-    (void) mca_pml_ib_check_allocation(id >= 0 ? request : NULL);
+    if (id < 0) {
+        mca_pml_ib_out_of_memory();
+    }
 }
 
 static void destruct(mca_pml_ib_request_t *request)
 {
+    OMPI_REQUEST_FINI(&request->super);
     OBJ_DESTRUCT(&request->convertor);
 }
 
 static OBJ_CLASS_INSTANCE(mca_pml_ib_request_t, ompi_request_t, construct, destruct);
 
-/* Both start empty, so they cannot fail. */
+static int make_bare(opal_free_list_item_t *item, void *unused)
+{
+    (void) unused;
+    ompi_request_t *request = (ompi_request_t *) item;
+    request->req_type = OMPI_REQUEST_NULL;
+    request->req_state = OMPI_REQUEST_ACTIVE;
+    request->req_status = ompi_status_empty;
+    request->req_free = free_bare;
+    request->req_mpi_object.comm = NULL;
+    return OPAL_SUCCESS;
+}
+
+/* It starts empty, so this cannot fail. */
+static void open_list(opal_free_list_t *list, opal_free_list_item_init_fn_t prepare)
+{
+    OBJ_CONSTRUCT(list, opal_free_list_t);
+    (void) opal_free_list_init(list, sizeof(mca_pml_ib_request_t), CACHE_LINE,
+                               OBJ_CLASS(mca_pml_ib_request_t), 0, 0, 0, -1, PER_GROWTH, NULL, 0,
+                               NULL, prepare, NULL);
+}
+
 void mca_pml_ib_requests_open(void)
 {
     OBJ_CONSTRUCT(&by_id, opal_pointer_array_t);
-    (void) opal_pointer_array_init(&by_id, 0, INT_MAX, 64 * PER_GROWTH);
-    OBJ_CONSTRUCT(&mca_pml_ib_requests, opal_free_list_t);
-    (void) opal_free_list_init(&mca_pml_ib_requests, sizeof(mca_pml_ib_request_t), CACHE_LINE,
-                               OBJ_CLASS(mca_pml_ib_request_t), 0, 0, 0, -1, PER_GROWTH, NULL, 0,
-                               NULL, NULL, NULL);
+    if (OPAL_SUCCESS != opal_pointer_array_init(&by_id, 0, INT_MAX, 64 * PER_GROWTH)) {
+        mca_pml_ib_out_of_memory();
+    }
+    open_list(&mca_pml_ib_requests, NULL);
+    open_list(&mca_pml_ib_bare_requests, make_bare);
 }
 
 /* A transport may yet refer to a request that the program has left unfinished, so then all stay. */
@@ -71,6 +97,7 @@ void mca_pml_ib_requests_close(void)
         }
     }
     OBJ_DESTRUCT(&mca_pml_ib_requests);
+    OBJ_DESTRUCT(&mca_pml_ib_bare_requests);
     OBJ_DESTRUCT(&by_id);
 }
 
@@ -83,6 +110,7 @@ mca_pml_ib_request_t *mca_pml_ib_persistent_new(ompi_communicator_t *comm, int r
     OMPI_REQUEST_INIT(&request->super, true);
     request->super.req_start = mca_pml.pml_start;
     request->super.req_status = ompi_status_empty;
+    request->holds_more = true;
     request->rank = rank;
     request->tag = tag;
     request->mode = mode;
@@ -141,15 +169,6 @@ void mca_pml_ib_unpack(mca_pml_ib_request_t *request, size_t offset, const char 
     (void) opal_convertor_unpack(&request->convertor, &data, &count, &size);
 }
 
-/* Leaves the request as a new one is. The caller releases the communicator. */
-BTL_IB_INLINE void recycle(mca_pml_ib_request_t *request)
-{
-    OMPI_REQUEST_FINI(&request->super);
-    request->super.req_persistent = false;
-    request->super.req_complete_cb = NULL;
-    opal_free_list_return_st(&mca_pml_ib_requests, &request->super.super);
-}
-
 /* Releases the lock, since the last release of a communicator comes back to this component. */
 __attribute__((noinline)) static void let_go_and_unlock(mca_pml_ib_request_t *request)
 {
@@ -158,13 +177,22 @@ __attribute__((noinline)) static void let_go_and_unlock(mca_pml_ib_request_t *re
         return;
     }
     ompi_communicator_t *comm = request->super.req_mpi_object.comm;
+    OMPI_REQUEST_FINI(&request->super);
+    if (NULL == comm) {
+        request->super.req_state = OMPI_REQUEST_ACTIVE;
+        opal_free_list_return_st(&mca_pml_ib_bare_requests, &request->super.super);
+        PML_IB_UNLOCK();
+        return;
+    }
     ompi_datatype_t *datatype = request->datatype;
     if (NULL != datatype) {
         opal_convertor_cleanup(&request->convertor);
     }
     request->datatype = NULL;
     request->needs_convertor = request->holds_more = false;
-    recycle(request);
+    request->super.req_persistent = false;
+    request->super.req_complete_cb = NULL;
+    opal_free_list_return_st(&mca_pml_ib_requests, &request->super.super);
     PML_IB_UNLOCK();
     if (NULL != datatype) {
         OBJ_RELEASE(datatype);
@@ -172,19 +200,40 @@ __attribute__((noinline)) static void let_go_and_unlock(mca_pml_ib_request_t *re
     OBJ_RELEASE(comm);
 }
 
-int mca_pml_ib_request_free(ompi_request_t **base)
+__attribute__((noinline)) static int free_with_lock(mca_pml_ib_request_t *request)
+{
+    PML_IB_LOCK();
+    let_go_and_unlock(request);
+    return OMPI_SUCCESS;
+}
+
+/* Most requests hold nothing but their communicator, and are not the last that does. */
+static int free_request(ompi_request_t **base)
 {
     mca_pml_ib_request_t *request = (mca_pml_ib_request_t *) *base;
     *base = MPI_REQUEST_NULL;
-    if (OPAL_UNLIKELY(opal_using_threads() || request->holds_more || 1 != request->holders)) {
-        PML_IB_LOCK();
-        let_go_and_unlock(request);
-        return OMPI_SUCCESS;
+    opal_object_t *comm = (opal_object_t *) request->super.req_mpi_object.comm;
+    if (OPAL_UNLIKELY(opal_using_threads() || request->holds_more || 1 != request->holders
+                      || 1 == comm->obj_reference_count
+                      || MPI_UNDEFINED != request->super.req_f_to_c_index)) {
+        return free_with_lock(request);
     }
-    ompi_communicator_t *comm = request->super.req_mpi_object.comm;
+    (void) opal_obj_update(comm, -1);
     request->holders = 0;
-    recycle(request);
-    OBJ_RELEASE(comm);
+    opal_free_list_return_st(&mca_pml_ib_requests, &request->super.super);
+    return OMPI_SUCCESS;
+}
+
+static int free_bare(ompi_request_t **base)
+{
+    mca_pml_ib_request_t *request = (mca_pml_ib_request_t *) *base;
+    *base = MPI_REQUEST_NULL;
+    if (OPAL_UNLIKELY(opal_using_threads() || 1 != request->holders
+                      || MPI_UNDEFINED != request->super.req_f_to_c_index)) {
+        return free_with_lock(request);
+    }
+    request->holders = 0;
+    opal_free_list_return_st(&mca_pml_ib_bare_requests, &request->super.super);
     return OMPI_SUCCESS;
 }
 
@@ -233,6 +282,6 @@ int mca_pml_ib_wait(mca_pml_ib_request_t *request, const mca_pml_ib_peer_t *peer
         OMPI_COPY_STATUS(status, base->req_status, false);
     }
     int error = base->req_status.MPI_ERROR;
-    (void) mca_pml_ib_request_free(&base);
+    (void) ompi_request_free(&base);
     return error;
 }

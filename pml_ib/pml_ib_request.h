@@ -19,12 +19,13 @@ typedef struct mca_pml_ib_request {
     char *data;
     size_t size;
     bool needs_convertor;
-    bool holds_more; /* it has a datatype, a BTL's registration or a buffered send's copy */
+    bool holds_more; /* it is persistent, or has a datatype or a BTL's registration */
 
     mca_pml_ib_entry_t entry; /* of a posted receive */
     uint64_t order;           /* among the communicator's receives */
     mca_pml_ib_peer_t *peer;
-    STAILQ_ENTRY(mca_pml_ib_request) in_peer; /* in the outbox, or in a batch */
+    struct mca_pml_ib_request *in_batch; /* the one before it */
+    STAILQ_ENTRY(mca_pml_ib_request) in_outbox;
     STAILQ_ENTRY(mca_pml_ib_request) in_streams;
     mca_pml_ib_task_t task;
 
@@ -53,6 +54,9 @@ typedef struct mca_pml_ib_request {
 } mca_pml_ib_request_t;
 
 PML_IB_EXTERN opal_free_list_t mca_pml_ib_requests;
+/* For short sends in a batch. Like ompi_request_empty, these cannot fail and have no communicator,
+ * so there is next to nothing to set up or to undo. */
+PML_IB_EXTERN opal_free_list_t mca_pml_ib_bare_requests;
 
 void mca_pml_ib_requests_open(void);
 void mca_pml_ib_requests_close(void);
@@ -70,8 +74,6 @@ void mca_pml_ib_prepare_convertor(mca_pml_ib_request_t *request, const void *buf
 size_t mca_pml_ib_pack(mca_pml_ib_request_t *request, size_t offset, char *to, size_t size);
 void mca_pml_ib_unpack(mca_pml_ib_request_t *request, size_t offset, const char *from, size_t size);
 void mca_pml_ib_complete_later(mca_pml_ib_request_t *request);
-/* Without the lock. The program lets go. */
-int mca_pml_ib_request_free(ompi_request_t **request);
 /* Without the lock. Polls until the request is complete, and frees it. Returns its error. */
 int mca_pml_ib_wait(mca_pml_ib_request_t *request, const mca_pml_ib_peer_t *peer,
                     ompi_status_public_t *status);
@@ -79,13 +81,21 @@ int mca_pml_ib_wait(mca_pml_ib_request_t *request, const mca_pml_ib_peer_t *peer
 /* Under the lock if there are threads. The request is held, but not started. */
 BTL_IB_INLINE mca_pml_ib_request_t *mca_pml_ib_request_new(ompi_communicator_t *comm)
 {
-    mca_pml_ib_request_t *request = (void *) opal_free_list_get_st(&mca_pml_ib_requests);
-    if (OPAL_UNLIKELY(NULL == request)) {
-        request = mca_pml_ib_check_allocation(NULL);
-    }
+    mca_pml_ib_request_t *request
+        = mca_pml_ib_check_allocation(opal_free_list_get_st(&mca_pml_ib_requests));
     OBJ_RETAIN(comm);
     request->super.req_mpi_object.comm = comm;
     request->holders = 1;
+    return request;
+}
+
+/* It is started. */
+BTL_IB_INLINE mca_pml_ib_request_t *mca_pml_ib_bare_request_new(void)
+{
+    mca_pml_ib_request_t *request
+        = mca_pml_ib_check_allocation(opal_free_list_get_st(&mca_pml_ib_bare_requests));
+    request->super.req_complete = REQUEST_PENDING;
+    request->holders = 2;
     return request;
 }
 

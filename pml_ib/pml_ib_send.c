@@ -99,7 +99,7 @@ __attribute__((noinline)) static int isend_any(const void *buffer, size_t count,
     mca_pml_ib_leave();
     *result = &request->super;
     if (OPAL_UNLIKELY(OMPI_SUCCESS != error)) {
-        (void) mca_pml_ib_request_free(result);
+        (void) ompi_request_free(result);
     }
     return error;
 }
@@ -111,17 +111,6 @@ BTL_IB_INLINE void write_eager(char *message, const mca_pml_ib_comm_t *comm, int
     *envelope = comm->envelope;
     envelope->tag = tag;
     mca_pml_ib_copy((char *) (envelope + 1), data, size);
-}
-
-__attribute__((noinline)) static ompi_request_t *send_in_batch(mca_pml_ib_peer_t *peer, int tag,
-                                                               const char *data, size_t size)
-{
-    mca_pml_ib_request_t *request = mca_pml_ib_request_new(peer->comm->ompi);
-    mca_pml_ib_request_start(request);
-    write_eager(
-        mca_pml_ib_join_batch(request, peer->endpoint, sizeof(mca_pml_ib_envelope_t) + size),
-        peer->comm, tag, data, size);
-    return &request->super;
 }
 
 /* The shortest way out: a contiguous eager message, which needs no request if it can go at once.
@@ -151,13 +140,18 @@ BTL_IB_INLINE ompi_request_t *send_short(const void *buffer, size_t count,
                    ? &ompi_request_empty
                    : NULL;
     }
-    char *message = mca_btl_ib_reserve(&mca_pml_ib.core, endpoint, length);
-    if (OPAL_LIKELY(NULL != message)) {
+    char *message;
+    mca_btl_ib_message_t *batch = mca_btl_ib_open_batch(endpoint, length);
+    if (NULL == batch
+        && NULL != (message = mca_btl_ib_reserve(&mca_pml_ib.core, endpoint, length))) {
         write_eager(message, comm, tag, data, size);
         mca_pml_ib.core.commit(endpoint, BTL_IB_MATCHING_TAGS + PML_IB_EAGER, length);
         request = &ompi_request_empty;
-    } else if (length <= BTL_IB_LONGEST_IN_BATCH) {
-        request = send_in_batch(peer, tag, data, size);
+    } else if (NULL != batch || length <= BTL_IB_LONGEST_IN_BATCH) {
+        mca_pml_ib_request_t *bare = mca_pml_ib_bare_request_new();
+        batch = NULL != batch ? batch : mca_pml_ib_start_batch(endpoint);
+        write_eager(mca_pml_ib_join_batch(bare, batch, length), comm, tag, data, size);
+        request = &bare->super;
     }
     PML_IB_UNLOCK();
     return request;
@@ -189,10 +183,11 @@ BTL_IB_COLD static void wait_while_paused(const ompi_request_t *request, int ran
     }
 }
 
-__attribute__((noinline)) static int wait_for_send(ompi_request_t *request, int rank)
+__attribute__((noinline)) static int wait_for_send(ompi_request_t *request,
+                                                   const ompi_communicator_t *comm, int rank)
 {
     PML_IB_LOCK();
-    const mca_pml_ib_peer_t *peer = request->req_mpi_object.comm->c_pml_comm->peers[rank];
+    const mca_pml_ib_peer_t *peer = comm->c_pml_comm->peers[rank];
     bool is_paused = peer->is_paused;
     PML_IB_UNLOCK();
     if (OPAL_UNLIKELY(is_paused)) {
@@ -211,7 +206,7 @@ int mca_pml_ib_send(const void *buffer, size_t count, ompi_datatype_t *datatype,
     int error = NULL != request
                     ? OMPI_SUCCESS
                     : isend_any(buffer, count, datatype, rank, tag, mode, comm, &request);
-    return OMPI_SUCCESS == error ? wait_for_send(request, rank) : error;
+    return OMPI_SUCCESS == error ? wait_for_send(request, comm, rank) : error;
 }
 
 int mca_pml_ib_isend_init(const void *buffer, size_t count, ompi_datatype_t *datatype, int rank,

@@ -4,7 +4,8 @@
 
 enum {
     SHORT = 128, /* a message with no more bytes than this needs no malloc */
-    PER_GROWTH = 64
+    PER_GROWTH = 64,
+    FEW = 4 /* to look through these costs less than to enter them in the queues */
 };
 
 static opal_free_list_t short_messages;
@@ -66,7 +67,8 @@ static size_t memory_of(const mca_pml_ib_message_t *message)
     return sizeof(*message) + MAX(message->arrival.rest_size, SHORT);
 }
 
-void mca_pml_ib_keep(mca_pml_ib_comm_t *comm, const mca_pml_ib_arrival_t *arrival)
+__attribute__((flatten)) void mca_pml_ib_keep(mca_pml_ib_comm_t *comm,
+                                              const mca_pml_ib_arrival_t *arrival)
 {
     mca_pml_ib_message_t *message = mca_pml_ib_message_copy(arrival);
     mca_pml_ib_peer_t *peer = mca_pml_ib_peer(comm, arrival->envelope.source);
@@ -80,10 +82,11 @@ void mca_pml_ib_keep(mca_pml_ib_comm_t *comm, const mca_pml_ib_arrival_t *arriva
     }
 }
 
-mca_pml_ib_message_t *mca_pml_ib_find_unexpected(mca_pml_ib_comm_t *comm, int source, int tag)
+__attribute__((noinline)) static mca_pml_ib_message_t *look_up(mca_pml_ib_comm_t *comm, int source,
+                                                               int tag)
 {
     unsigned pattern = mca_pml_ib_pattern(source, tag);
-    if (OPAL_UNLIKELY(!(comm->patterns & 1 << pattern))) {
+    if (!(comm->patterns & 1 << pattern)) {
         comm->patterns |= 1 << pattern;
         mca_pml_ib_message_t *message;
         TAILQ_FOREACH (message, &comm->arrivals, in_arrivals) {
@@ -95,12 +98,29 @@ mca_pml_ib_message_t *mca_pml_ib_find_unexpected(mca_pml_ib_comm_t *comm, int so
     return NULL != entry ? PML_IB_OWNER(entry - pattern, mca_pml_ib_message_t, entries) : NULL;
 }
 
+mca_pml_ib_message_t *mca_pml_ib_find_unexpected(mca_pml_ib_comm_t *comm, int source, int tag)
+{
+    mca_pml_ib_message_t *message = TAILQ_FIRST(&comm->arrivals);
+    for (int left = 0 == comm->patterns ? FEW : 0; NULL != message && left > 0; --left) {
+        const mca_pml_ib_envelope_t *envelope = &message->arrival.envelope;
+        if ((source == envelope->source || MPI_ANY_SOURCE == source)
+            && (tag == envelope->tag || (MPI_ANY_TAG == tag && envelope->tag >= 0))) {
+            return message;
+        }
+        message = TAILQ_NEXT(message, in_arrivals);
+    }
+    return NULL != message ? look_up(comm, source, tag) : NULL;
+}
+
 void mca_pml_ib_claim(mca_pml_ib_comm_t *comm, mca_pml_ib_message_t *message)
 {
     mca_pml_ib_peer_t *peer = comm->peers[message->arrival.envelope.source];
     TAILQ_REMOVE(&comm->arrivals, message, in_arrivals);
     for (unsigned left = patterns_of(comm, message); 0 != left; left &= left - 1) {
         mca_pml_ib_queues_remove(&comm->unexpected, &message->entries[__builtin_ctz(left)]);
+    }
+    if (TAILQ_EMPTY(&comm->arrivals)) {
+        comm->patterns = 0;
     }
     peer->unexpected_bytes -= memory_of(message);
     if (OPAL_UNLIKELY(peer->was_told_to_pause)
@@ -130,4 +150,17 @@ void mca_pml_ib_deliver(mca_pml_ib_request_t *request, mca_pml_ib_comm_t *comm,
         mca_pml_ib_fill(request, source, tag, arrival->rest, arrival->rest_size);
         mca_pml_ib_complete(request);
     }
+}
+
+__attribute__((flatten)) bool mca_pml_ib_take_unexpected(mca_pml_ib_request_t *request,
+                                                         mca_pml_ib_comm_t *comm, int source,
+                                                         int tag)
+{
+    mca_pml_ib_message_t *message = mca_pml_ib_find_unexpected(comm, source, tag);
+    if (NULL != message) {
+        mca_pml_ib_claim(comm, message);
+        mca_pml_ib_deliver(request, comm, &message->arrival);
+        mca_pml_ib_message_free(message);
+    }
+    return NULL != message;
 }

@@ -35,5 +35,8 @@ void mca_pml_ib_drop_unexpected(mca_pml_ib_comm_t *comm);
 /* Gives a message to the receive that has matched it. Takes over the caller's step. */
 void mca_pml_ib_deliver(mca_pml_ib_request_t *request, mca_pml_ib_comm_t *comm,
                         const mca_pml_ib_arrival_t *arrival);
+/* Finds, claims and delivers. False if no message matches. */
+bool mca_pml_ib_take_unexpected(mca_pml_ib_request_t *request, mca_pml_ib_comm_t *comm, int source,
+                                int tag);
 
 #endif

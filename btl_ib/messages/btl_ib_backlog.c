@@ -6,14 +6,15 @@
 #include "btl_ib/messages/btl_ib_ack.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
 
-/* Past this, copying a message again costs more than a work request of its own. */
+/* Past this, copying a message again costs more than a work request of its own. One that has yet to
+ * be copied into a pinned buffer is packed whatever its size. */
 enum {
     LARGEST_PACKED = 1280
 };
 
-_Static_assert(sizeof(mca_btl_ib_header_t) + sizeof(mca_btl_ib_part_t) + BTL_IB_LONGEST_IN_BATCH
+_Static_assert(sizeof(mca_btl_ib_header_t) + 2 * sizeof(mca_btl_ib_part_t) + BTL_IB_LONGEST_IN_BATCH
                    <= BTL_IB_SMALL_BUFFER,
-               "a batch is a small buffer");
+               "a batch fits a small buffer, with the last part's header and padding");
 
 static size_t backlog_bytes;
 
@@ -33,6 +34,19 @@ static bool is_batch(const mca_btl_ib_buffer_t *buffer)
     return mca_btl_ib_header_of(buffer)->flags & BTL_IB_PACKED;
 }
 
+/* Its length is counted only now. Whatever takes from the backlog or adds to it comes here first.
+ */
+BTL_IB_INLINE void close_batch(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_message_t *batch = endpoint->slot.batch;
+    if (OPAL_UNLIKELY(NULL != batch)) {
+        endpoint->slot.batch = NULL;
+        ((mca_btl_ib_buffer_t *) batch)->length += batch->size;
+        endpoint->backlog.bytes += batch->size;
+        backlog_bytes += batch->size;
+    }
+}
+
 static void copy_message(char *to, const mca_btl_ib_message_t *message)
 {
     memcpy(to, message->data, message->size);
@@ -48,9 +62,6 @@ BTL_IB_INLINE void finish_first(mca_btl_ib_endpoint_t *endpoint, bool failed)
     mca_btl_ib_completion_t *completion = &buffer->message.completion;
     backlog_bytes -= buffer->length;
     endpoint->backlog.bytes -= buffer->length;
-    if (buffer == endpoint->backlog.batch) {
-        endpoint->backlog.batch = NULL;
-    }
     if (NULL == completion->done) {
         mca_btl_ib_buffer_release(buffer);
         return;
@@ -76,7 +87,8 @@ static unsigned measure_run(const mca_btl_ib_endpoint_t *endpoint, size_t *lengt
     unsigned messages = 0;
     *length = sizeof(mca_btl_ib_header_t);
     for (const mca_btl_ib_buffer_t *buffer = endpoint->backlog.waiting.head;
-         NULL != buffer && buffer->length <= LARGEST_PACKED; buffer = buffer->next, ++messages) {
+         NULL != buffer && (buffer->length <= LARGEST_PACKED || buffer->needs_copy);
+         buffer = buffer->next, ++messages) {
         size_t part = is_batch(buffer) ? size_of(buffer) : mca_btl_ib_part_size(size_of(buffer));
         if (*length + part > most) {
             break;
@@ -136,6 +148,7 @@ static void post_waiting(mca_btl_ib_endpoint_t *endpoint)
     mca_btl_ib_work_t chain[BTL_IB_SEND_WINDOW];
     int length = 0;
     for (; NULL != endpoint->backlog.waiting.head && mca_btl_ib_has_room(endpoint); ++length) {
+        close_batch(endpoint);
         mca_btl_ib_buffer_t *packet = next_packet(endpoint);
         if (NULL == packet) {
             break;
@@ -236,8 +249,8 @@ static void enqueue(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t *buffer
     buffer->dispensable = flags & BTL_IB_DISPENSABLE;
     mca_btl_ib_backlog_t *backlog = &endpoint->backlog;
     bool first = NULL == backlog->waiting.head;
+    close_batch(endpoint);
     mca_btl_ib_buffer_push(&backlog->waiting, buffer);
-    backlog->batch = NULL;
     backlog_bytes += buffer->length;
     backlog->bytes += buffer->length;
     endpoint->sender.urgent |= urgent;
@@ -269,13 +282,12 @@ bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *mess
 
 /* It is not posted here, since its message has yet to be written. Whatever made reserve refuse, a
  * completion, an ACK, a connection or a timer will flush it. */
-__attribute__((noinline)) static mca_btl_ib_buffer_t *start_batch(mca_btl_ib_endpoint_t *endpoint)
+mca_btl_ib_message_t *mca_btl_ib_batch_start(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_buffer_t *batch = mca_btl_ib_buffer_take_unpinned(BTL_IB_SMALL_BUFFER);
     if (NULL == batch) {
         return NULL;
     }
-    batch->message.completion.done = NULL;
     batch->message.completion.background = false;
     batch->message.size = batch->message.tail_size = batch->batched = batch->batched_bytes = 0;
     batch->length = sizeof(mca_btl_ib_header_t);
@@ -285,26 +297,16 @@ __attribute__((noinline)) static mca_btl_ib_buffer_t *start_batch(mca_btl_ib_end
         come_back_later(endpoint);
     }
     enqueue(endpoint, batch, 0);
-    return endpoint->backlog.batch = batch;
+    return endpoint->slot.batch = &batch->message;
 }
 
-void *mca_btl_ib_batch(mca_btl_ib_endpoint_t *endpoint, uint8_t tag, size_t size,
-                       mca_btl_ib_message_t **result)
+char *mca_btl_ib_batch_add(mca_btl_ib_message_t *batch, uint8_t tag, size_t size)
 {
-    size_t part = mca_btl_ib_part_size(size);
-    mca_btl_ib_buffer_t *batch = endpoint->backlog.batch;
-    if (OPAL_UNLIKELY(NULL == batch || batch->length + part > BTL_IB_SMALL_BUFFER)
-        && NULL == (batch = start_batch(endpoint))) {
-        return NULL;
-    }
-    char *at = batch->message.data + batch->message.size;
-    batch->message.size += part;
-    batch->length += part;
-    batch->batched += 1;
-    batch->batched_bytes += size;
-    endpoint->backlog.bytes += part;
-    backlog_bytes += part;
-    *result = &batch->message;
+    mca_btl_ib_buffer_t *buffer = (mca_btl_ib_buffer_t *) batch;
+    char *at = batch->data + batch->size;
+    batch->size += mca_btl_ib_part_size(size);
+    buffer->batched += 1;
+    buffer->batched_bytes += size;
     return mca_btl_ib_part_add(&at, tag, size);
 }
 
@@ -330,6 +332,7 @@ bool mca_btl_ib_has_backlog(const mca_btl_ib_endpoint_t *endpoint)
 
 void mca_btl_ib_backlog_cancel(mca_btl_ib_endpoint_t *endpoint)
 {
+    close_batch(endpoint);
     while (NULL != endpoint->backlog.waiting.head) {
         finish_first(endpoint, true);
     }

@@ -7,7 +7,6 @@
 
 typedef struct {
     mca_btl_ib_buffer_queue_t waiting;
-    mca_btl_ib_buffer_t *batch; /* the last that waits, if more messages may join it */
     size_t bytes;
     bool corked;
 } mca_btl_ib_backlog_t;

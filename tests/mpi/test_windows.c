@@ -191,7 +191,11 @@ static void expect_hint(MPI_Win win, const char *key, const char *wanted)
     int found;
     MPI_Info info;
     MPI_Win_get_info(win, &info);
+#if MPI_VERSION >= 4
+    MPI_Info_get_string(info, key, &(int){sizeof(value)}, value, &found);
+#else
     MPI_Info_get(info, key, MPI_MAX_INFO_VAL, value, &found);
+#endif
     EXPECT(0 == strcmp(value, wanted), "%s is '%s', not '%s'", key, value, wanted);
     MPI_Info_free(&info);
 }

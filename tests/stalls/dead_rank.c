@@ -137,22 +137,8 @@ static void get_from_dead_rank(void)
     MPI_Win_free(&win);
 }
 
-int main(int argc, char **argv)
+static void exchange_with_dead_rank(void)
 {
-    variant = scenario_parse(argc, argv);
-    MPI_Init(NULL, NULL);
-    job.comm = MPI_COMM_WORLD;
-    MPI_Comm_rank(job.comm, &job.rank);
-    MPI_Comm_size(job.comm, &job.size);
-    MPI_Comm_set_errhandler(job.comm, MPI_ERRORS_RETURN);
-    victim = job.size - 1;
-    watch_peers();
-    if (!is("stranger")) {
-        exchange_ranks();
-    }
-    if (is("window")) {
-        get_from_dead_rank();
-    }
     if (victim == job.rank) {
         die();
     }
@@ -168,6 +154,22 @@ int main(int argc, char **argv)
     (void) MPI_Send(&word, 1, MPI_INT, victim, 2, job.comm);
     expect_process_failure(MPI_Recv(&word, 1, MPI_INT, victim, 2, job.comm, MPI_STATUS_IGNORE));
     carry_on();
+}
+
+int main(int argc, char **argv)
+{
+    variant = scenario_parse(argc, argv);
+    MPI_Init(NULL, NULL);
+    job.comm = MPI_COMM_WORLD;
+    MPI_Comm_rank(job.comm, &job.rank);
+    MPI_Comm_size(job.comm, &job.size);
+    MPI_Comm_set_errhandler(job.comm, MPI_ERRORS_RETURN);
+    victim = job.size - 1;
+    watch_peers();
+    if (!is("stranger")) {
+        exchange_ranks();
+    }
+    (is("window") ? get_from_dead_rank : exchange_with_dead_rank)();
     MPI_Finalize();
     printf("rank %d has finalized with %d failures\n", job.rank, verdict_failures());
     return EXIT_SUCCESS;
