@@ -238,9 +238,14 @@ extern __attribute__((visibility("hidden"))) atomic_int mca_btl_ib_core_lock;
 
 /* The hot path */
 
+BTL_IB_INLINE bool mca_btl_ib_try_lock(const mca_btl_ib_core_t *core)
+{
+    return 0 == atomic_exchange_explicit(core->lock, 1, memory_order_acquire);
+}
+
 BTL_IB_INLINE void mca_btl_ib_lock(const mca_btl_ib_core_t *core)
 {
-    if (OPAL_UNLIKELY(atomic_exchange_explicit(core->lock, 1, memory_order_acquire))) {
+    if (OPAL_UNLIKELY(!mca_btl_ib_try_lock(core))) {
         core->lock_wait(core->lock);
     }
 }

@@ -3,7 +3,6 @@
 #include "pml_ib/pml_ib_unexpected.h"
 
 #include "ompi/message/message.h"
-#include "opal/runtime/opal_progress.h"
 
 BTL_IB_INLINE void post(mca_pml_ib_request_t *request, mca_pml_ib_comm_t *comm, int source, int tag)
 {
@@ -61,13 +60,43 @@ int mca_pml_ib_irecv(void *buffer, size_t count, ompi_datatype_t *datatype, int 
     return OMPI_SUCCESS;
 }
 
-int mca_pml_ib_recv(void *buffer, size_t count, ompi_datatype_t *datatype, int source, int tag,
-                    ompi_communicator_t *comm, ompi_status_public_t *status)
+__attribute__((noinline)) static int receive_and_wait(void *buffer, size_t count,
+                                                      ompi_datatype_t *datatype, int source,
+                                                      int tag, ompi_communicator_t *comm,
+                                                      ompi_status_public_t *status)
 {
     const mca_pml_ib_peer_t *peer = MPI_ANY_SOURCE != source && !opal_using_threads()
                                         ? comm->c_pml_comm->peers[source]
                                         : NULL;
     return mca_pml_ib_wait(receive(buffer, count, datatype, source, tag, comm), peer, status);
+}
+
+int mca_pml_ib_recv(void *buffer, size_t count, ompi_datatype_t *datatype, int source, int tag,
+                    ompi_communicator_t *ompi, ompi_status_public_t *status)
+{
+    mca_pml_ib_comm_t *comm = ompi->c_pml_comm;
+    mca_pml_ib_request_t *request;
+    if (OPAL_UNLIKELY(opal_using_threads() || !TAILQ_EMPTY(&comm->arrivals)
+                      || !(datatype->super.flags & mca_pml_ib.plain_flag)
+                      || MPI_ANY_SOURCE == source || NULL == comm->peers[source]
+                      || NULL == comm->peers[source]->endpoint
+                      || NULL == (request = mca_pml_ib_spare_request))) {
+        return receive_and_wait(buffer, count, datatype, source, tag, ompi, status);
+    }
+    /* The call itself keeps the communicator, so the request need not. */
+    mca_pml_ib_spare_request = NULL;
+    request->data = (char *) ((uintptr_t) buffer + datatype->super.true_lb);
+    request->size = count * datatype->super.size;
+    request->holders = 1;
+    mca_pml_ib_request_start(request);
+    post(request, comm, source, tag);
+    mca_pml_ib_poll_core(&request->super);
+    request->holders = 0;
+    mca_pml_ib_spare_request = request;
+    if (MPI_STATUS_IGNORE != status) {
+        OMPI_COPY_STATUS(status, request->super.req_status, false);
+    }
+    return request->super.req_status.MPI_ERROR;
 }
 
 int mca_pml_ib_irecv_init(void *buffer, size_t count, ompi_datatype_t *datatype, int source,

@@ -1,14 +1,13 @@
 #include "pml_ib/pml_ib_request.h"
 
-#include "opal/runtime/opal_progress.h"
-
 enum {
     CACHE_LINE = 64,
     PER_GROWTH = 64,
-    POLLS_PER_PROGRESS = 8,
 };
 
 opal_free_list_t mca_pml_ib_requests, mca_pml_ib_bare_requests;
+mca_pml_ib_request_t *mca_pml_ib_spare_request;
+unsigned mca_pml_ib_polls;
 static opal_pointer_array_t by_id;
 
 static int free_request(ompi_request_t **base);
@@ -85,6 +84,8 @@ void mca_pml_ib_requests_open(void)
     }
     open_list(&mca_pml_ib_requests, NULL);
     open_list(&mca_pml_ib_bare_requests, make_bare);
+    mca_pml_ib_spare_request
+        = mca_pml_ib_check_allocation(opal_free_list_get_st(&mca_pml_ib_requests));
 }
 
 /* A transport may yet refer to a request that the program has left unfinished, so then all stay. */
@@ -96,6 +97,7 @@ void mca_pml_ib_requests_close(void)
             return;
         }
     }
+    opal_free_list_return_st(&mca_pml_ib_requests, &mca_pml_ib_spare_request->super.super);
     OBJ_DESTRUCT(&mca_pml_ib_requests);
     OBJ_DESTRUCT(&mca_pml_ib_bare_requests);
     OBJ_DESTRUCT(&by_id);
@@ -266,17 +268,10 @@ int mca_pml_ib_wait(mca_pml_ib_request_t *request, const mca_pml_ib_peer_t *peer
                     ompi_status_public_t *status)
 {
     ompi_request_t *base = &request->super;
-    if (OPAL_UNLIKELY(opal_using_threads() || NULL == peer || NULL == peer->endpoint)) {
+    if (!opal_using_threads() && NULL != peer && NULL != peer->endpoint) {
+        mca_pml_ib_poll_core(base);
+    } else {
         ompi_request_wait_completion(base);
-    }
-    /* The count runs on between calls, so that the other transports always get their turn. */
-    static unsigned polls;
-    while (!REQUEST_COMPLETE(base)) {
-        if (OPAL_LIKELY(0 != ++polls % POLLS_PER_PROGRESS)) {
-            (void) mca_pml_ib.core.progress();
-        } else {
-            opal_progress();
-        }
     }
     if (MPI_STATUS_IGNORE != status) {
         OMPI_COPY_STATUS(status, base->req_status, false);

@@ -4,6 +4,8 @@
 
 #include "pml_ib/pml_ib_comm.h"
 
+#include "opal/runtime/opal_progress.h"
+
 typedef struct mca_pml_ib_request {
     ompi_request_t super;
     unsigned holders; /* the program until it frees the request, and the transfer until it ends */
@@ -57,6 +59,9 @@ PML_IB_EXTERN opal_free_list_t mca_pml_ib_requests;
 /* For short sends in a batch. Like ompi_request_empty, these cannot fail and have no communicator,
  * so there is next to nothing to set up or to undo. */
 PML_IB_EXTERN opal_free_list_t mca_pml_ib_bare_requests;
+/* For MPI_Recv in a program without threads. NULL while it is in use. */
+PML_IB_EXTERN mca_pml_ib_request_t *mca_pml_ib_spare_request;
+PML_IB_EXTERN unsigned mca_pml_ib_polls;
 
 void mca_pml_ib_requests_open(void);
 void mca_pml_ib_requests_close(void);
@@ -139,6 +144,22 @@ BTL_IB_INLINE void mca_pml_ib_finish_step(mca_pml_ib_request_t *request)
 {
     if (0 == --request->steps) {
         mca_pml_ib_complete(request);
+    }
+}
+
+/* Without the lock or threads. Waits for a request whose peer is the core's. The count runs on
+ * between calls, so that the other transports always get their turn. */
+BTL_IB_INLINE void mca_pml_ib_poll_core(const ompi_request_t *request)
+{
+    enum {
+        POLLS_PER_PROGRESS = 8
+    };
+    while (!REQUEST_COMPLETE(request)) {
+        if (OPAL_LIKELY(0 != ++mca_pml_ib_polls % POLLS_PER_PROGRESS)) {
+            (void) mca_pml_ib.core.progress();
+        } else {
+            opal_progress();
+        }
     }
 }
 

@@ -4,8 +4,6 @@
 #include "pml_ib/pml_ib_core_route.h"
 #include "pml_ib/pml_ib_rendezvous.h"
 
-#include "opal/runtime/opal_progress.h"
-
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
@@ -113,58 +111,99 @@ BTL_IB_INLINE void write_eager(char *message, const mca_pml_ib_comm_t *comm, int
     mca_pml_ib_copy((char *) (envelope + 1), data, size);
 }
 
-/* The shortest way out: a contiguous eager message, which needs no request if it can go at once.
- * Returns NULL for any other. */
-BTL_IB_INLINE ompi_request_t *send_short(const void *buffer, size_t count,
-                                         const ompi_datatype_t *datatype, int rank, int tag,
-                                         mca_pml_base_send_mode_t mode, ompi_communicator_t *ompi)
+/* The shortest ways out, for a contiguous eager message. They release the lock. Each calls as
+ * little as it can, and the next only as its last act, so that few registers have to be saved. */
+
+BTL_IB_INLINE int send_now(const mca_pml_ib_peer_t *peer, int tag, const char *data, size_t size,
+                           char *message)
 {
-    if (OPAL_UNLIKELY(mode < MCA_PML_BASE_SEND_READY
-                      || !(datatype->super.flags & mca_pml_ib.plain_flag))) {
-        return NULL;
-    }
-    const mca_pml_ib_comm_t *comm = ompi->c_pml_comm;
-    const char *data = (const char *) ((uintptr_t) buffer + datatype->super.true_lb);
-    size_t size = count * datatype->super.size, length = sizeof(mca_pml_ib_envelope_t) + size;
-    ompi_request_t *request = NULL;
-    PML_IB_LOCK();
-    mca_pml_ib_peer_t *peer = comm->peers[rank];
-    if (OPAL_UNLIKELY(NULL == peer || size >= peer->short_limit)) {
-        PML_IB_UNLOCK();
-        return NULL;
-    }
+    write_eager(message, peer->comm, tag, data, size);
+    mca_pml_ib.core.commit(peer->endpoint, BTL_IB_MATCHING_TAGS + PML_IB_EAGER,
+                           sizeof(mca_pml_ib_envelope_t) + size);
+    PML_IB_UNLOCK();
+    return OMPI_SUCCESS;
+}
+
+__attribute__((noinline)) static int send_in_batch(const mca_pml_ib_peer_t *peer, int tag,
+                                                   const char *data, size_t size,
+                                                   ompi_request_t **result,
+                                                   mca_btl_ib_message_t *batch)
+{
+    mca_pml_ib_request_t *request = mca_pml_ib_bare_request_new();
+    *result = &request->super;
+    write_eager(mca_pml_ib_join_batch(request, batch, sizeof(mca_pml_ib_envelope_t) + size),
+                peer->comm, tag, data, size);
+    PML_IB_UNLOCK();
+    return OMPI_SUCCESS;
+}
+
+__attribute__((noinline)) static int send_in_slot(const mca_pml_ib_peer_t *peer, int tag,
+                                                  const char *data, size_t size, char *message)
+{
+    return send_now(peer, tag, data, size, message);
+}
+
+/* When there is no inline slot or batch at hand. */
+__attribute__((noinline)) static int find_room(mca_pml_ib_peer_t *peer, int tag, const char *data,
+                                               size_t size, ompi_request_t **result)
+{
     mca_btl_ib_endpoint_t *endpoint = peer->endpoint;
-    if (NULL == endpoint) {
-        PML_IB_UNLOCK();
-        return !opal_using_threads() && mca_pml_ib_btl_send_short(peer, tag, data, size)
-                   ? &ompi_request_empty
-                   : NULL;
-    }
-    char *message;
-    mca_btl_ib_message_t *batch = mca_btl_ib_open_batch(endpoint, length);
-    if (NULL == batch
-        && NULL != (message = mca_btl_ib_reserve(&mca_pml_ib.core, endpoint, length))) {
-        write_eager(message, comm, tag, data, size);
-        mca_pml_ib.core.commit(endpoint, BTL_IB_MATCHING_TAGS + PML_IB_EAGER, length);
-        request = &ompi_request_empty;
-    } else if (NULL != batch || length <= BTL_IB_LONGEST_IN_BATCH) {
-        mca_pml_ib_request_t *bare = mca_pml_ib_bare_request_new();
-        batch = NULL != batch ? batch : mca_pml_ib_start_batch(endpoint);
-        write_eager(mca_pml_ib_join_batch(bare, batch, length), comm, tag, data, size);
-        request = &bare->super;
+    size_t length = sizeof(mca_pml_ib_envelope_t) + size;
+    if (NULL != endpoint) {
+        char *message = mca_pml_ib.core.reserve_buffer(endpoint, length);
+        if (NULL != message) {
+            return send_now(peer, tag, data, size, message);
+        }
+        if (length <= BTL_IB_LONGEST_IN_BATCH) {
+            return send_in_batch(peer, tag, data, size, result, mca_pml_ib_start_batch(endpoint));
+        }
     }
     PML_IB_UNLOCK();
-    return request;
+    if (NULL == endpoint && !opal_using_threads()
+        && mca_pml_ib_btl_send_short(peer, tag, data, size)) {
+        return OMPI_SUCCESS;
+    }
+    return isend_any(data, size, MPI_BYTE, peer->rank, tag, MCA_PML_BASE_SEND_STANDARD,
+                     peer->comm->ompi, result);
+}
+
+/* A message that goes at once needs no request of its own. */
+BTL_IB_INLINE int isend(const void *buffer, size_t count, ompi_datatype_t *datatype, int rank,
+                        int tag, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
+                        ompi_request_t **result)
+{
+    if (OPAL_UNLIKELY(mode < MCA_PML_BASE_SEND_READY
+                      || !(datatype->super.flags & mca_pml_ib.plain_flag)
+                      || !mca_btl_ib_try_lock(&mca_pml_ib.core))) {
+        return isend_any(buffer, count, datatype, rank, tag, mode, comm, result);
+    }
+    mca_pml_ib_peer_t *peer = comm->c_pml_comm->peers[rank];
+    size_t size = count * datatype->super.size, length = sizeof(mca_pml_ib_envelope_t) + size;
+    if (OPAL_UNLIKELY(NULL == peer || size >= peer->short_limit)) {
+        PML_IB_UNLOCK();
+        return isend_any(buffer, count, datatype, rank, tag, mode, comm, result);
+    }
+    const char *data = (const char *) ((uintptr_t) buffer + datatype->super.true_lb);
+    if (OPAL_LIKELY(NULL != peer->endpoint)) {
+        mca_btl_ib_message_t *batch = mca_btl_ib_open_batch(peer->endpoint, length);
+        if (NULL != batch) {
+            return send_in_batch(peer, tag, data, size, result, batch);
+        }
+        const mca_btl_ib_slot_t *slot = (const mca_btl_ib_slot_t *) peer->endpoint;
+        if (length < slot->limit) {
+            *result = &ompi_request_empty;
+            return send_in_slot(peer, tag, data, size, slot->message);
+        }
+    }
+    *result = &ompi_request_empty;
+    return find_room(peer, tag, data, size, result);
 }
 
 int mca_pml_ib_isend(const void *buffer, size_t count, ompi_datatype_t *datatype, int rank, int tag,
                      mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
                      ompi_request_t **result)
 {
-    *result = send_short(buffer, count, datatype, rank, tag, mode, comm);
-    return OPAL_LIKELY(NULL != *result)
-               ? OMPI_SUCCESS
-               : isend_any(buffer, count, datatype, rank, tag, mode, comm, result);
+    return isend(buffer, count, datatype, rank, tag, mode, comm, result);
 }
 
 /* A program that counts on more buffering than MPI promises would stop here without a word. */
@@ -199,14 +238,11 @@ __attribute__((noinline)) static int wait_for_send(ompi_request_t *request,
 int mca_pml_ib_send(const void *buffer, size_t count, ompi_datatype_t *datatype, int rank, int tag,
                     mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
 {
-    ompi_request_t *request = send_short(buffer, count, datatype, rank, tag, mode, comm);
-    if (OPAL_LIKELY(&ompi_request_empty == request)) {
-        return OMPI_SUCCESS;
-    }
-    int error = NULL != request
-                    ? OMPI_SUCCESS
-                    : isend_any(buffer, count, datatype, rank, tag, mode, comm, &request);
-    return OMPI_SUCCESS == error ? wait_for_send(request, comm, rank) : error;
+    ompi_request_t *request;
+    int error = isend(buffer, count, datatype, rank, tag, mode, comm, &request);
+    return OPAL_LIKELY(&ompi_request_empty == request) || OMPI_SUCCESS != error
+               ? error
+               : wait_for_send(request, comm, rank);
 }
 
 int mca_pml_ib_isend_init(const void *buffer, size_t count, ompi_datatype_t *datatype, int rank,

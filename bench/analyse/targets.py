@@ -87,7 +87,9 @@ class Judge:
 
     def at_every_size(self, measure: str, goal: float) -> None:
         """One line for all sizes: the worst, and each that misses."""
-        sizes = [s for s in self.samples.sizes(measure) if self.samples.values(measure, s, self.ours)]
+        sizes = [
+            s for s in self.samples.sizes(measure) if self.samples.values(measure, s, self.ours)
+        ]
         if len(sizes) < 2:
             return
         found = {size: best for size in sizes if (best := self.against_best(measure, size, PEERS))}

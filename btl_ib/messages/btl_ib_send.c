@@ -88,7 +88,8 @@ void mca_btl_ib_commit(mca_btl_ib_endpoint_t *endpoint, uint8_t tag, size_t size
 BTL_IB_INLINE bool open_slots(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_sender_t *sender = &endpoint->sender;
-    int left = BTL_IB_IN_FLIGHT / 2 - 1 - (int) mca_btl_ib_in_flight(&endpoint->sequence);
+    int in_flight = (int) mca_btl_ib_in_flight(&endpoint->sequence);
+    int left = BTL_IB_IN_FLIGHT / (in_flight < BTL_IB_IN_FLIGHT / 2 ? 2 : 1) - 1 - in_flight;
     left = MIN(left, BTL_IB_SEND_WINDOW - (int) mca_btl_ib_unacknowledged(&endpoint->sequence));
     left = MIN(left, (int) sender->queue_room);
     left = MIN(left, sender->signal_every - 1 - sender->unsignalled);

@@ -188,7 +188,7 @@ static void examine_rival(const mca_btl_ib_discovery_t *discovery)
 {
     for (int i = 0; i < discovery->port_count; ++i) {
         if (is_usable(&discovery->ports[i]) && 0 == strncmp(discovery->ports[i].name, "mlx", 3)) {
-            add_finding(WARNING, "settings", "To use ib, set the parameter pml to ob1.",
+            add_finding(WARNING, "settings", "To use ib, set the parameter pml to ib or ob1.",
                         "this Open MPI has UCX, which it prefers to ib on %s",
                         discovery->ports[i].name);
             return;

@@ -97,7 +97,11 @@ settings_verdict_t examine_settings(void)
     read_selection("opal", "btl", &btl);
     read_selection("ompi", "pml", &pml);
     bool hold = require("btl", btl, "ib", "Unset it, or set it to self,vader,ib.");
-    hold &= require("pml", pml, "ob1", "Only ob1 sends through ib: unset it, or set it to ob1.");
+    /* Open MPI considers pml ib only if it is named. */
+    bool names_ours = NULL != pml && '^' != pml[0] && selects(pml, "ib");
+    hold &= names_ours
+            || require("pml", pml, "ob1",
+                       "Only the PMLs ib and ob1 send through ib: set it to one of them.");
 
     mca_btl_ib_text_t complaint = {0};
     if (OPAL_SUCCESS != mca_btl_ib_component.btl_version.mca_register_component_params()) {
