@@ -15,6 +15,7 @@
 #include "pml_ib/pml_ib_queues.h"
 #include "pml_ib/pml_ib_wire.h"
 
+#include <pthread.h>
 #include <sys/param.h>
 #include <sys/queue.h>
 
@@ -24,12 +25,14 @@
 
 typedef struct mca_pml_ib_task {
     void (*run)(struct mca_pml_ib_task *task);
+    pthread_t thread; /* that has added it */
     STAILQ_ENTRY(mca_pml_ib_task) in_tasks;
 } mca_pml_ib_task_t;
+typedef STAILQ_HEAD(, mca_pml_ib_task) mca_pml_ib_tasks_t;
 
 typedef struct {
     mca_btl_ib_core_t core; /* only the lock, in a process without a usable port */
-    STAILQ_HEAD(, mca_pml_ib_task) tasks;
+    mca_pml_ib_tasks_t tasks;
     /* A datatype with this flag needs no convertor. It is 0 if a buffer may be a GPU's. */
     uint16_t plain_flag;
     bool is_closed;
@@ -57,6 +60,7 @@ BTL_IB_INLINE void *mca_pml_ib_check_allocation(void *memory)
 static inline void mca_pml_ib_add_task(mca_pml_ib_task_t *task, void (*run)(mca_pml_ib_task_t *))
 {
     task->run = run;
+    task->thread = pthread_self();
     STAILQ_INSERT_TAIL(&mca_pml_ib.tasks, task, in_tasks);
 }
 

@@ -4,6 +4,7 @@
 
 enum {
     FRAGMENTS_IN_FLIGHT = 4,
+    POLLS_PER_LIMIT = 8,
     LONGEST_PUT = 4 << 20,
     FLAGS = MCA_BTL_DES_FLAGS_PRIORITY | MCA_BTL_DES_FLAGS_BTL_OWNERSHIP,
 };
@@ -23,7 +24,8 @@ typedef enum {
 } outcome_t;
 
 static SLIST_HEAD(, mca_pml_ib_peer) stalled;
-static atomic_bool has_stalled;
+static mca_pml_ib_request_t *awaiting_progress;
+static atomic_bool has_work;
 static bool is_polling;
 
 static void send_waiting(mca_pml_ib_task_t *task);
@@ -37,40 +39,52 @@ static void wake(mca_pml_ib_peer_t *peer)
     }
 }
 
-static int retry_stalled(void)
+static int progress(void)
 {
-    if (!atomic_load_explicit(&has_stalled, memory_order_relaxed)) {
+    if (!atomic_load_explicit(&has_work, memory_order_relaxed)) {
         return 0;
     }
     PML_IB_LOCK();
-    has_stalled = false;
+    has_work = false;
     for (mca_pml_ib_peer_t *peer; NULL != (peer = SLIST_FIRST(&stalled));) {
         SLIST_REMOVE_HEAD(&stalled, in_stalled);
         peer->is_stalled = false;
         wake(peer);
     }
+    for (mca_pml_ib_request_t *request; NULL != (request = awaiting_progress);) {
+        awaiting_progress = request->next_waiting;
+        request->peer->unpolled_bytes = 0;
+        mca_pml_ib_finish_step(request);
+    }
     mca_pml_ib_leave();
     return 0;
 }
 
-/* Most jobs never get here, and so never pay for the polling. */
-static void stall(mca_pml_ib_peer_t *peer)
+static void leave_to_progress(void)
 {
-    peer->is_stalled = has_stalled = true;
-    SLIST_INSERT_HEAD(&stalled, peer, in_stalled);
+    has_work = true;
     if (!is_polling) {
         is_polling = true;
-        (void) opal_progress_register(retry_stalled);
+        (void) opal_progress_register(progress);
     }
+}
+
+/* A BTL's sends can complete without a progress call, and then a PAUSE would never be read. So now
+ * and then one completes only in such a call, though its message goes at once. */
+BTL_IB_INLINE bool is_time_to_poll(mca_pml_ib_peer_t *peer, size_t size)
+{
+    peer->unpolled_bytes += size + PML_IB_ENVELOPE_MEMORY;
+    return peer->unpolled_bytes > mca_pml_ib.unexpected_limit / POLLS_PER_LIMIT;
 }
 
 void mca_pml_ib_btl_route_close(void)
 {
     if (is_polling) {
-        (void) opal_progress_unregister(retry_stalled);
+        (void) opal_progress_unregister(progress);
     }
     SLIST_INIT(&stalled);
-    is_polling = has_stalled = false;
+    awaiting_progress = NULL;
+    is_polling = has_work = false;
 }
 
 BTL_IB_COLD static void give_up(const mca_pml_ib_request_t *request,
@@ -165,7 +179,7 @@ BTL_IB_INLINE bool send_at_once(const mca_bml_base_btl_t *route, mca_pml_ib_kind
 
 bool mca_pml_ib_btl_send_short(mca_pml_ib_peer_t *peer, int tag, const char *data, size_t size)
 {
-    if (peer->is_sending || peer->is_stalled) {
+    if (peer->is_sending || peer->is_stalled || is_time_to_poll(peer, size)) {
         return false;
     }
     struct {
@@ -246,9 +260,10 @@ static outcome_t send_fragment(mca_pml_ib_request_t *request)
     message.kind = written > 0 ? PML_IB_WRITTEN : PML_IB_DATA;
     message.header_size = sizeof(uint32_t) + sizeof(fragment);
     message.offset = request->moved;
-    message.data_size = written > 0 ? 0
-                                    : MIN(request->wanted - request->moved,
-                                          request->peer->longest_message - message.header_size);
+    message.data_size = written > 0
+                            ? 0
+                            : mca_pml_ib_fragment_length(request, request->peer->longest_message
+                                                                      - message.header_size);
     mca_btl_base_descriptor_t *descriptor = describe(request, &message);
     fragment.length = written + message.data_size;
     memset(message.header, 0, sizeof(uint32_t));
@@ -311,12 +326,20 @@ static void send_waiting(mca_pml_ib_task_t *task)
     }
     peer->is_sending = false;
     if (!is_taken) {
-        stall(peer);
+        peer->is_stalled = true;
+        SLIST_INSERT_HEAD(&stalled, peer, in_stalled);
+        leave_to_progress();
     }
 }
 
 void mca_pml_ib_btl_send(mca_pml_ib_request_t *request)
 {
+    if (PML_IB_EAGER == request->out.kind && is_time_to_poll(request->peer, request->size)) {
+        ++request->steps;
+        request->next_waiting = awaiting_progress;
+        awaiting_progress = request;
+        leave_to_progress();
+    }
     ++request->steps;
     request->peer->waiting_bytes += request->out.data_size;
     STAILQ_INSERT_TAIL(&request->peer->outbox, request, in_outbox);

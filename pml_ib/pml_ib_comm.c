@@ -47,12 +47,22 @@ mca_pml_ib_comm_t *mca_pml_ib_comm_create(ompi_communicator_t *ompi)
     return comm;
 }
 
+static bool is_held(const ompi_communicator_t *ompi)
+{
+    return ((const opal_object_t *) ompi)->obj_reference_count > 1;
+}
+
 void mca_pml_ib_comm_destroy(mca_pml_ib_comm_t *comm)
 {
     if (PML_IB_LONG_NAME != comm->envelope.context) {
         mca_pml_ib_comms[comm->envelope.context] = NULL;
     } else if (!mca_pml_ib.is_closed) {
         (void) opal_hash_table_remove_value_ptr(&by_name, &comm->name, sizeof(comm->name));
+    }
+    /* MPI_Finalize ends the world even if a request that the program has freed still holds it. In a
+     * session that goes on, that transfer may yet come back for its peer. */
+    if (is_held(comm->ompi)) {
+        return;
     }
     for (uint32_t rank = 0; rank < comm->size; ++rank) {
         free(comm->peers[rank]);
@@ -109,9 +119,17 @@ void mca_pml_ib_set_paused(mca_pml_ib_peer_t *peer, bool is_paused)
 /* The BML's choice stands, so btl and btl_ib_exclusivity mean what they do under ob1. */
 bool mca_pml_ib_find_route(mca_pml_ib_peer_t *peer)
 {
+    /* Open MPI makes a peer's proc and endpoint at first use, and reads them without a lock. */
+    static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER;
     PML_IB_UNLOCK();
+    pthread_mutex_lock(&asking);
     ompi_proc_t *proc = ompi_comm_peer_lookup(peer->comm->ompi, peer->rank);
     mca_bml_base_endpoint_t *btls = mca_bml_base_get_endpoint(proc);
+    pthread_mutex_unlock(&asking);
+    if (proc->super.proc_arch != opal_proc_local_get()->proc_arch) {
+        mca_btl_ib_give_up("has a peer of another architecture, which pml ib does not serve. Use "
+                           "--mca pml ob1.");
+    }
     mca_bml_base_btl_t *btl = NULL != btls && mca_bml_base_btl_array_get_size(&btls->btl_eager) > 0
                                   ? mca_bml_base_btl_array_get_index(&btls->btl_eager, 0)
                                   : NULL;

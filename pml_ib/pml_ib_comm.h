@@ -31,6 +31,7 @@ typedef struct mca_pml_ib_peer {
     /* Only on a BTL, which may refuse a message or reorder it. */
     mca_pml_ib_requests_t outbox;
     uint32_t sent, received;
+    size_t unpolled_bytes; /* at most so many have gone since the last progress call */
     bool is_sending, is_stalled;
     mca_pml_ib_task_t task;
     SLIST_ENTRY(mca_pml_ib_peer) in_stalled;
@@ -39,6 +40,11 @@ typedef struct mca_pml_ib_peer {
 /* A BTL's immediate send gains nothing on more data than this. */
 enum {
     PML_IB_SHORT_ON_BTL = 256
+};
+
+/* About what an unexpected message takes at its receiver, besides its data. */
+enum {
+    PML_IB_ENVELOPE_MEMORY = 512
 };
 
 /* A receive names a source or not, and a tag or not. */

@@ -22,7 +22,7 @@ static void on_batch_posted(mca_btl_ib_completion_t *completion)
     mca_btl_ib_message_t *batch = (mca_btl_ib_message_t *) completion;
     mca_pml_ib_request_t *request = *(mca_pml_ib_request_t **) (void *) batch->user;
     for (request = is_in_vain(completion) ? NULL : request; NULL != request;
-         request = request->in_batch) {
+         request = request->next_waiting) {
         mca_pml_ib_complete(request);
     }
     mca_pml_ib.core.message_free(batch);
@@ -138,7 +138,7 @@ static size_t send_fragment(mca_pml_ib_request_t *request)
 {
     mca_pml_ib_peer_t *peer = request->peer;
     mca_pml_ib_fragment_t fragment = {.receive_id = request->peer_id, .offset = request->moved};
-    size_t length = MIN(request->wanted - request->moved, peer->longest_message - sizeof(fragment));
+    size_t length = mca_pml_ib_fragment_length(request, peer->longest_message - sizeof(fragment));
     char *room = mca_btl_ib_reserve(&mca_pml_ib.core, peer->endpoint, sizeof(fragment) + length);
     if (NULL != room) {
         char *data = room + sizeof(fragment);

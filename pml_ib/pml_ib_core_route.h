@@ -16,7 +16,7 @@ BTL_IB_INLINE char *mca_pml_ib_join_batch(mca_pml_ib_request_t *request,
                                           mca_btl_ib_message_t *batch, size_t size)
 {
     mca_pml_ib_request_t **last = (void *) batch->user;
-    request->in_batch = *last;
+    request->next_waiting = *last;
     *last = request;
     return mca_pml_ib.core.batch_add(batch, BTL_IB_MATCHING_TAGS + PML_IB_EAGER, size);
 }

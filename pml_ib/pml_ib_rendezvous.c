@@ -220,7 +220,7 @@ void mca_pml_ib_take_offer(mca_pml_ib_request_t *request, mca_pml_ib_peer_t *pee
 bool mca_pml_ib_on_fragment(const mca_pml_ib_fragment_t *fragment, const char *data)
 {
     mca_pml_ib_request_t *request = mca_pml_ib_request_find(fragment->receive_id);
-    if (NULL == request || PML_IB_FRAGMENTS != request->awaits
+    if (NULL == request || PML_IB_FRAGMENTS != request->awaits || 0 == fragment->length
         || fragment->length > request->wanted - request->moved
         || fragment->offset > request->wanted - fragment->length) {
         return false;

@@ -3,6 +3,7 @@
 enum {
     CACHE_LINE = 64,
     PER_GROWTH = 64,
+    LONGEST_NUMBER = 64,
 };
 
 opal_free_list_t mca_pml_ib_requests, mca_pml_ib_bare_requests;
@@ -146,17 +147,30 @@ void mca_pml_ib_prepare_convertor(mca_pml_ib_request_t *request, const void *buf
     request->needs_convertor = request->holds_more = true;
 }
 
+static size_t convert(mca_pml_ib_request_t *request, size_t offset, char *to, size_t size)
+{
+    struct iovec room = {to, size};
+    uint32_t count = 1;
+    (void) opal_convertor_set_position(&request->convertor, &offset);
+    (void) opal_convertor_pack(&request->convertor, &room, &count, &size);
+    return size;
+}
+
 size_t mca_pml_ib_pack(mca_pml_ib_request_t *request, size_t offset, char *to, size_t size)
 {
     if (!request->needs_convertor || 0 == size) {
         mca_pml_ib_copy(to, (char *) ((uintptr_t) request->data + offset), size);
         return size;
     }
-    struct iovec room = {to, size};
-    uint32_t count = 1;
-    (void) opal_convertor_set_position(&request->convertor, &offset);
-    (void) opal_convertor_pack(&request->convertor, &room, &count, &size);
-    return size;
+    size_t packed = convert(request, offset, to, size);
+    if (OPAL_UNLIKELY(0 == packed)) {
+        /* A receive that is too short ends within this number. */
+        char number[LONGEST_NUMBER];
+        packed = convert(request, offset, number, sizeof(number));
+        packed = MIN(packed, size);
+        memcpy(to, number, packed);
+    }
+    return packed;
 }
 
 void mca_pml_ib_unpack(mca_pml_ib_request_t *request, size_t offset, const char *from, size_t size)
@@ -167,6 +181,10 @@ void mca_pml_ib_unpack(mca_pml_ib_request_t *request, size_t offset, const char 
     }
     struct iovec data = {(void *) from, size};
     uint32_t count = 1;
+    /* Open MPI goes astray if it moves forwards from the middle of a number. */
+    if (offset != request->convertor.bConverted && 0 != request->convertor.partial_length) {
+        (void) opal_convertor_set_position(&request->convertor, &(size_t){0});
+    }
     (void) opal_convertor_set_position(&request->convertor, &offset);
     (void) opal_convertor_unpack(&request->convertor, &data, &count, &size);
 }
@@ -270,13 +288,10 @@ int mca_pml_ib_wait(mca_pml_ib_request_t *request, const mca_pml_ib_peer_t *peer
     ompi_request_t *base = &request->super;
     if (!opal_using_threads() && NULL != peer && NULL != peer->endpoint) {
         mca_pml_ib_poll_core(base);
-    } else {
-        ompi_request_wait_completion(base);
     }
-    if (MPI_STATUS_IGNORE != status) {
-        OMPI_COPY_STATUS(status, base->req_status, false);
+    int error = ompi_request_wait(&base, status);
+    if (OPAL_UNLIKELY(MPI_REQUEST_NULL != base)) {
+        (void) ompi_request_free(&base); /* it has failed */
     }
-    int error = base->req_status.MPI_ERROR;
-    (void) ompi_request_free(&base);
     return error;
 }

@@ -26,7 +26,7 @@ typedef struct mca_pml_ib_request {
     mca_pml_ib_entry_t entry; /* of a posted receive */
     uint64_t order;           /* among the communicator's receives */
     mca_pml_ib_peer_t *peer;
-    struct mca_pml_ib_request *in_batch; /* the one before it */
+    struct mca_pml_ib_request *next_waiting; /* in its batch, or for the next progress call */
     STAILQ_ENTRY(mca_pml_ib_request) in_outbox;
     STAILQ_ENTRY(mca_pml_ib_request) in_streams;
     mca_pml_ib_task_t task;
@@ -36,6 +36,7 @@ typedef struct mca_pml_ib_request {
     mca_pml_base_send_mode_t mode;
 
     /* A rendezvous. */
+    bool is_held_back; /* it would have been eager, but for the limit on unexpected messages */
     uint32_t id, peer_id;
     size_t wanted, moved;
     uint64_t remote;
@@ -161,6 +162,12 @@ BTL_IB_INLINE void mca_pml_ib_poll_core(const ompi_request_t *request)
             opal_progress();
         }
     }
+}
+
+/* How much of a stream goes into a fragment with so much room. Few end within a number. */
+static inline size_t mca_pml_ib_fragment_length(const mca_pml_ib_request_t *request, size_t room)
+{
+    return MIN(request->wanted - request->moved, room / 16 * 16);
 }
 
 /* Sets the status of a receive that has matched. Returns how much of the message it takes. */

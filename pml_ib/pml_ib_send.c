@@ -29,8 +29,11 @@ static void send_or_offer(mca_pml_ib_request_t *request, int tag, bool is_synchr
     mca_pml_ib_peer_t *peer = request->peer;
     start(request, tag);
     request->out.header_size = mca_pml_ib_write_envelope(peer->comm, tag, request->out.header);
-    /* What waits here would all arrive, whatever the receiver says. */
-    bool has_room = !peer->is_paused && peer->waiting_bytes <= mca_pml_ib.unexpected_limit;
+    /* What has been sent will all arrive, whatever the receiver says meanwhile. */
+    bool has_room
+        = !peer->is_paused
+          && MAX(peer->waiting_bytes, peer->unpolled_bytes) <= mca_pml_ib.unexpected_limit;
+    request->is_held_back = !has_room && !is_synchronous && request->size <= peer->eager_limit;
     if (is_synchronous || !has_room || request->size > peer->eager_limit) {
         mca_pml_ib_offer(
             request, has_room && request->size + sizeof(mca_pml_ib_offer_t) <= peer->eager_limit);
@@ -225,11 +228,8 @@ BTL_IB_COLD static void wait_while_paused(const ompi_request_t *request, int ran
 __attribute__((noinline)) static int wait_for_send(ompi_request_t *request,
                                                    const ompi_communicator_t *comm, int rank)
 {
-    PML_IB_LOCK();
     const mca_pml_ib_peer_t *peer = comm->c_pml_comm->peers[rank];
-    bool is_paused = peer->is_paused;
-    PML_IB_UNLOCK();
-    if (OPAL_UNLIKELY(is_paused)) {
+    if (OPAL_UNLIKELY(((mca_pml_ib_request_t *) request)->is_held_back)) {
         wait_while_paused(request, rank);
     }
     return mca_pml_ib_wait((mca_pml_ib_request_t *) request, peer, MPI_STATUS_IGNORE);

@@ -3,32 +3,54 @@
 #include "pml_ib/pml_ib_rendezvous.h"
 
 enum {
-    SHORT = 128, /* a message with no more bytes than this needs no malloc */
-    PER_GROWTH = 64,
+    /* Class n has room for (STEP << n) + STEP bytes, so the last takes ib's longest eager message.
+     */
+    STEP = 128,
+    CLASSES = 7,
+    BYTES_PER_GROWTH = 16 << 10,
     FEW = 4 /* to look through these costs less than to enter them in the queues */
 };
 
-static opal_free_list_t short_messages;
+static opal_free_list_t classes[CLASSES];
 
-/* It starts empty, so it cannot fail. */
+/* CLASSES or more if it takes a malloc. */
+static unsigned class_of(size_t size)
+{
+    return size <= 2 * STEP ? 0 : 64 - __builtin_clzll((size - STEP - 1) / STEP);
+}
+
+static size_t memory_for(size_t size)
+{
+    unsigned size_class = class_of(size);
+    return sizeof(mca_pml_ib_message_t)
+           + (size_class < CLASSES ? ((size_t) STEP << size_class) + STEP : size);
+}
+
+/* They start empty, so this cannot fail. */
 void mca_pml_ib_unexpected_open(void)
 {
-    OBJ_CONSTRUCT(&short_messages, opal_free_list_t);
-    (void) opal_free_list_init(&short_messages, sizeof(mca_pml_ib_message_t) + SHORT,
-                               _Alignof(max_align_t), OBJ_CLASS(opal_free_list_item_t), 0, 0, 0, -1,
-                               PER_GROWTH, NULL, 0, NULL, NULL, NULL);
+    for (int size_class = 0; size_class < CLASSES; ++size_class) {
+        size_t size = memory_for((STEP << size_class) + STEP);
+        OBJ_CONSTRUCT(&classes[size_class], opal_free_list_t);
+        (void) opal_free_list_init(&classes[size_class], size, _Alignof(max_align_t),
+                                   OBJ_CLASS(opal_free_list_item_t), 0, 0, 0, -1,
+                                   MAX(BYTES_PER_GROWTH / size, FEW), NULL, 0, NULL, NULL, NULL);
+    }
 }
 
 void mca_pml_ib_unexpected_close(void)
 {
-    OBJ_DESTRUCT(&short_messages);
+    for (int size_class = 0; size_class < CLASSES; ++size_class) {
+        OBJ_DESTRUCT(&classes[size_class]);
+    }
 }
 
 mca_pml_ib_message_t *mca_pml_ib_message_copy(const mca_pml_ib_arrival_t *arrival)
 {
+    unsigned size_class = class_of(arrival->rest_size);
     mca_pml_ib_message_t *message = mca_pml_ib_check_allocation(
-        arrival->rest_size <= SHORT ? (void *) opal_free_list_get_st(&short_messages)
-                                    : malloc(sizeof(*message) + arrival->rest_size));
+        size_class < CLASSES ? (void *) opal_free_list_get_st(&classes[size_class])
+                             : malloc(memory_for(arrival->rest_size)));
     message->arrival = *arrival;
     message->arrival.rest = message->bytes;
     mca_pml_ib_copy(message->bytes, arrival->rest, arrival->rest_size);
@@ -37,8 +59,9 @@ mca_pml_ib_message_t *mca_pml_ib_message_copy(const mca_pml_ib_arrival_t *arriva
 
 void mca_pml_ib_message_free(mca_pml_ib_message_t *message)
 {
-    if (message->arrival.rest_size <= SHORT) {
-        opal_free_list_return_st(&short_messages, &message->super);
+    unsigned size_class = class_of(message->arrival.rest_size);
+    if (size_class < CLASSES) {
+        opal_free_list_return_st(&classes[size_class], &message->super);
     } else {
         free(message);
     }
@@ -62,11 +85,6 @@ static void enter(mca_pml_ib_comm_t *comm, mca_pml_ib_message_t *message, unsign
     }
 }
 
-static size_t memory_of(const mca_pml_ib_message_t *message)
-{
-    return sizeof(*message) + MAX(message->arrival.rest_size, SHORT);
-}
-
 __attribute__((flatten)) void mca_pml_ib_keep(mca_pml_ib_comm_t *comm,
                                               const mca_pml_ib_arrival_t *arrival)
 {
@@ -74,7 +92,7 @@ __attribute__((flatten)) void mca_pml_ib_keep(mca_pml_ib_comm_t *comm,
     mca_pml_ib_peer_t *peer = mca_pml_ib_peer(comm, arrival->envelope.source);
     TAILQ_INSERT_TAIL(&comm->arrivals, message, in_arrivals);
     enter(comm, message, patterns_of(comm, message));
-    peer->unexpected_bytes += memory_of(message);
+    peer->unexpected_bytes += memory_for(message->arrival.rest_size);
     if (OPAL_UNLIKELY(peer->unexpected_bytes > mca_pml_ib.unexpected_limit)
         && !peer->was_told_to_pause) {
         peer->was_told_to_pause = true;
@@ -122,7 +140,7 @@ void mca_pml_ib_claim(mca_pml_ib_comm_t *comm, mca_pml_ib_message_t *message)
     if (TAILQ_EMPTY(&comm->arrivals)) {
         comm->patterns = 0;
     }
-    peer->unexpected_bytes -= memory_of(message);
+    peer->unexpected_bytes -= memory_for(message->arrival.rest_size);
     if (OPAL_UNLIKELY(peer->was_told_to_pause)
         && peer->unexpected_bytes <= mca_pml_ib.unexpected_limit / 2) {
         peer->was_told_to_pause = false;

@@ -14,7 +14,7 @@ typedef struct {
 } mca_pml_ib_arrival_t;
 
 typedef struct mca_pml_ib_message {
-    opal_free_list_item_t super; /* set only if it is short */
+    opal_free_list_item_t super; /* not set in a long one */
     mca_pml_ib_arrival_t arrival;
     TAILQ_ENTRY(mca_pml_ib_message) in_arrivals;
     mca_pml_ib_entry_t entries[PML_IB_PATTERNS];

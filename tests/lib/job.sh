@@ -67,7 +67,8 @@ choose_launcher() {
     done
     # Open MPI leaks and is not instrumented, so what it does through intercepted calls is ignored.
     [[ -z $sanitizer_runtime ]] ||
-        launch+=(ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=ignore_noninstrumented_modules=1)
+        launch+=(ASAN_OPTIONS=detect_leaks=0
+            "TSAN_OPTIONS=ignore_noninstrumented_modules=1 suppressions='$TOP/tests/lib/tsan.supp'")
     launch+=(timeout --foreground --kill-after=10 "$job_limit")
 
     case $TESTBED in

@@ -244,6 +244,30 @@ static void truncate_one(size_t size, size_t room, bool is_scattered, bool is_po
     message_finish(&send);
 }
 
+/* The sender's convertor will not cut a number in two by itself. */
+static void truncate_a_number(void)
+{
+    enum {
+        COUNT = 40000,
+        ROOM = 20001
+    };
+    double *out = allocate(2 * COUNT, sizeof(double));
+    unsigned char *in = buffer_new(ROOM, 0), *packed = allocate(COUNT, sizeof(double));
+    MPI_Datatype type;
+    MPI_Type_vector(COUNT, 1, 2, MPI_DOUBLE, &type);
+    MPI_Type_commit(&type);
+    payload_fill(packed, COUNT * sizeof(double), job.rank, 0);
+    MPI_Unpack(packed, COUNT * sizeof(double), &(int){0}, out, 1, type, job.comm);
+    int error = MPI_Sendrecv(out, 1, type, job_layout.next, 0, in, ROOM, MPI_PACKED,
+                             job_layout.previous, 0, job.comm, MPI_STATUS_IGNORE);
+    EXPECT(MPI_ERR_TRUNCATE == error, "a message that ends within a number gave error %d", error);
+    payload_check(in, ROOM, job_layout.previous, 0);
+    MPI_Type_free(&type);
+    buffer_free(in, ROOM);
+    free(packed);
+    free(out);
+}
+
 static void truncation(void)
 {
     MPI_Comm_set_errhandler(job.comm, MPI_ERRORS_RETURN);
@@ -253,7 +277,32 @@ static void truncation(void)
             truncate_one(sizes[id], rooms[i / 4], i & 1, i & 2, id);
         }
     }
+    truncate_a_number();
     MPI_Comm_set_errhandler(job.comm, MPI_ERRORS_ARE_FATAL);
+}
+
+/* Fragments end within its doubles, and on several links they overtake each other. */
+static void odd_elements(void)
+{
+    const int count = 200000, lengths[] = {1, 1, 1}, packed_size = 17;
+    const MPI_Aint places[] = {0, 8, 24};
+    const MPI_Datatype types[] = {MPI_CHAR, MPI_DOUBLE, MPI_DOUBLE};
+    size_t size = (size_t) count * packed_size;
+    MPI_Datatype type;
+    MPI_Type_create_struct(LENGTH(types), lengths, places, types, &type);
+    MPI_Type_commit(&type);
+    unsigned char *in = allocate(count, 32), *packed = allocate(size, 1);
+    for (int id = 0; id < 4; ++id) {
+        payload_fill(packed, size, job.rank, id);
+        MPI_Sendrecv(packed, (int) size, MPI_PACKED, job_layout.next, 0, in, count, type,
+                     job_layout.previous, 0, job.comm, MPI_STATUS_IGNORE);
+        MPI_Pack(in, count, type, packed, (int) size, &(int){0}, job.comm);
+        payload_check(packed, size, job_layout.previous, id);
+        verdict_count(job_layout.previous, size);
+    }
+    MPI_Type_free(&type);
+    free(packed);
+    free(in);
 }
 
 static void buffered_restart(void)
@@ -295,7 +344,10 @@ static void bounded(void)
     for (int round = 0; round < 2; ++round) {
         for (int i = 0; i < FLOOD; ++i) {
             MPI_Isend(data, SIZE, MPI_BYTE, job_layout.next, 0, job.comm, &sends[i]);
-            make_progress();
+            /* In the second round, nothing but the sends themselves can make this rank poll. */
+            if (0 == round) {
+                make_progress();
+            }
         }
         await_earlier_messages();
         int done = 0;
@@ -404,6 +456,7 @@ const test_t matching_tests[] = {
     {"matching.probes", probes, 0},
     {"matching.freed_early", freed_early, 0},
     {"matching.synchronous", synchronous, 0},
+    {"matching.odd_elements", odd_elements, 0},
     {"matching.truncation", truncation, TEST_BY_NAME},
     {"matching.buffered_restart", buffered_restart, TEST_BY_NAME},
     {"matching.bounded", bounded, TEST_BY_NAME},
