@@ -18,6 +18,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define BTL_IB_COLD   __attribute__((cold, noinline))
 #define BTL_IB_INLINE static inline __attribute__((always_inline))
@@ -267,6 +268,17 @@ BTL_IB_INLINE void *mca_btl_ib_reserve(const mca_btl_ib_core_t *core,
         __builtin_unreachable(); /* spares the caller its test */
     }
     return slot->message;
+}
+
+/* For data on its way into or out of a packet. From 2 KiB on, glibc before 2.39 would use a string
+ * instruction, which on AMD's Zen 3 and 4 is several times slower unless both ends are aligned. */
+static inline void mca_btl_ib_copy(char *to, const char *from, size_t size)
+{
+    for (size_t piece; size > 0; to += piece, from += piece, size -= piece) {
+        piece = size < 2048 ? size : 2048;
+        __asm__("" : "+r"(piece)); /* or the compiler would use that instruction itself */
+        memcpy(to, from, piece);
+    }
 }
 
 enum {

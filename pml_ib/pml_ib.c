@@ -18,6 +18,11 @@ void mca_pml_ib_reject(mca_btl_ib_endpoint_t *from, const char *what)
     mca_pml_ib.core.reject(from, what);
 }
 
+void mca_pml_ib_copy_more(char *to, const char *from, size_t size)
+{
+    mca_btl_ib_copy(to, from, size);
+}
+
 static bool take_own_tasks(mca_pml_ib_tasks_t *own)
 {
     mca_pml_ib_task_t *next = STAILQ_FIRST(&mca_pml_ib.tasks);

@@ -48,6 +48,7 @@ _Noreturn BTL_IB_COLD void mca_pml_ib_out_of_memory(void);
 /* For a message that makes no sense. `from` is NULL if another BTL has brought it. */
 BTL_IB_COLD void mca_pml_ib_reject(mca_btl_ib_endpoint_t *from, const char *what);
 void mca_pml_ib_run_tasks(void);
+void mca_pml_ib_copy_more(char *to, const char *from, size_t size);
 
 BTL_IB_INLINE void *mca_pml_ib_check_allocation(void *memory)
 {
@@ -88,7 +89,7 @@ BTL_IB_INLINE void mca_pml_ib_copy(char *to, const char *from, size_t size)
         memcpy(to, from, 4);
         memcpy(to + size - 4, from + size - 4, 4);
     } else if (size > 0) {
-        memcpy(to, from, size);
+        mca_pml_ib_copy_more(to, from, size);
     }
 }
 

@@ -24,39 +24,47 @@ BTL_IB_INLINE void match_or_post(mca_pml_ib_request_t *request, int source, int 
     }
 }
 
-__attribute__((noinline)) static mca_pml_ib_request_t *receive_any(void *buffer, size_t count,
-                                                                   ompi_datatype_t *datatype,
-                                                                   int source, int tag,
-                                                                   ompi_communicator_t *comm)
+__attribute__((noinline)) static int irecv_any(void *buffer, size_t count,
+                                               ompi_datatype_t *datatype, int source, int tag,
+                                               ompi_communicator_t *comm, ompi_request_t **result)
 {
     PML_IB_LOCK();
     mca_pml_ib_request_t *request = mca_pml_ib_request_new(comm);
+    *result = &request->super;
     mca_pml_ib_set_buffer(request, buffer, count, datatype, false);
     match_or_post(request, source, tag);
     mca_pml_ib_leave();
-    return request;
+    return OMPI_SUCCESS;
 }
 
-BTL_IB_INLINE mca_pml_ib_request_t *receive(void *buffer, size_t count, ompi_datatype_t *datatype,
-                                            int source, int tag, ompi_communicator_t *ompi)
+/* Whether a receive can be posted without the lock, a convertor or a search. */
+BTL_IB_INLINE bool is_simple(const mca_pml_ib_comm_t *comm, const ompi_datatype_t *datatype)
 {
-    mca_pml_ib_comm_t *comm = ompi->c_pml_comm;
-    if (OPAL_UNLIKELY(opal_using_threads() || !TAILQ_EMPTY(&comm->arrivals)
-                      || !(datatype->super.flags & mca_pml_ib.plain_flag))) {
-        return receive_any(buffer, count, datatype, source, tag, ompi);
-    }
-    mca_pml_ib_request_t *request = mca_pml_ib_request_new(ompi);
+    return !opal_using_threads() && TAILQ_EMPTY(&comm->arrivals)
+           && (datatype->super.flags & mca_pml_ib.plain_flag);
+}
+
+BTL_IB_INLINE void post_simply(mca_pml_ib_request_t *request, void *buffer, size_t count,
+                               const ompi_datatype_t *datatype, int source, int tag,
+                               mca_pml_ib_comm_t *comm)
+{
     request->data = (char *) ((uintptr_t) buffer + datatype->super.true_lb);
     request->size = count * datatype->super.size;
     mca_pml_ib_request_start(request);
     post(request, comm, source, tag);
-    return request;
 }
 
 int mca_pml_ib_irecv(void *buffer, size_t count, ompi_datatype_t *datatype, int source, int tag,
-                     ompi_communicator_t *comm, ompi_request_t **result)
+                     ompi_communicator_t *ompi, ompi_request_t **result)
 {
-    *result = &receive(buffer, count, datatype, source, tag, comm)->super;
+    mca_pml_ib_comm_t *comm = ompi->c_pml_comm;
+    void *item;
+    if (OPAL_UNLIKELY(!is_simple(comm, datatype)
+                      || NULL == (item = opal_lifo_pop_st(&mca_pml_ib_requests.super)))) {
+        return irecv_any(buffer, count, datatype, source, tag, ompi, result);
+    }
+    *result = item;
+    post_simply(mca_pml_ib_request_for(ompi, item), buffer, count, datatype, source, tag, comm);
     return OMPI_SUCCESS;
 }
 
@@ -68,7 +76,9 @@ __attribute__((noinline)) static int receive_and_wait(void *buffer, size_t count
     const mca_pml_ib_peer_t *peer = MPI_ANY_SOURCE != source && !opal_using_threads()
                                         ? comm->c_pml_comm->peers[source]
                                         : NULL;
-    return mca_pml_ib_wait(receive(buffer, count, datatype, source, tag, comm), peer, status);
+    ompi_request_t *request;
+    (void) mca_pml_ib_irecv(buffer, count, datatype, source, tag, comm, &request);
+    return mca_pml_ib_wait((mca_pml_ib_request_t *) request, peer, status);
 }
 
 int mca_pml_ib_recv(void *buffer, size_t count, ompi_datatype_t *datatype, int source, int tag,
@@ -76,20 +86,15 @@ int mca_pml_ib_recv(void *buffer, size_t count, ompi_datatype_t *datatype, int s
 {
     mca_pml_ib_comm_t *comm = ompi->c_pml_comm;
     mca_pml_ib_request_t *request;
-    if (OPAL_UNLIKELY(opal_using_threads() || !TAILQ_EMPTY(&comm->arrivals)
-                      || !(datatype->super.flags & mca_pml_ib.plain_flag)
-                      || MPI_ANY_SOURCE == source || NULL == comm->peers[source]
-                      || NULL == comm->peers[source]->endpoint
+    if (OPAL_UNLIKELY(!is_simple(comm, datatype) || MPI_ANY_SOURCE == source
+                      || NULL == comm->peers[source] || NULL == comm->peers[source]->endpoint
                       || NULL == (request = mca_pml_ib_spare_request))) {
         return receive_and_wait(buffer, count, datatype, source, tag, ompi, status);
     }
     /* The call itself keeps the communicator, so the request need not. */
     mca_pml_ib_spare_request = NULL;
-    request->data = (char *) ((uintptr_t) buffer + datatype->super.true_lb);
-    request->size = count * datatype->super.size;
     request->holders = 1;
-    mca_pml_ib_request_start(request);
-    post(request, comm, source, tag);
+    post_simply(request, buffer, count, datatype, source, tag, comm);
     mca_pml_ib_poll_core(&request->super);
     request->holders = 0;
     mca_pml_ib_spare_request = request;

@@ -84,15 +84,20 @@ void mca_pml_ib_complete_later(mca_pml_ib_request_t *request);
 int mca_pml_ib_wait(mca_pml_ib_request_t *request, const mca_pml_ib_peer_t *peer,
                     ompi_status_public_t *status);
 
-/* Under the lock if there are threads. The request is held, but not started. */
-BTL_IB_INLINE mca_pml_ib_request_t *mca_pml_ib_request_new(ompi_communicator_t *comm)
+/* The request is held, but not started. */
+BTL_IB_INLINE mca_pml_ib_request_t *mca_pml_ib_request_for(ompi_communicator_t *comm, void *item)
 {
-    mca_pml_ib_request_t *request
-        = mca_pml_ib_check_allocation(opal_free_list_get_st(&mca_pml_ib_requests));
+    mca_pml_ib_request_t *request = item;
     OBJ_RETAIN(comm);
     request->super.req_mpi_object.comm = comm;
     request->holders = 1;
     return request;
+}
+
+BTL_IB_INLINE mca_pml_ib_request_t *mca_pml_ib_request_new(ompi_communicator_t *comm)
+{
+    return mca_pml_ib_request_for(
+        comm, mca_pml_ib_check_allocation(opal_free_list_get_st(&mca_pml_ib_requests)));
 }
 
 /* It is started. */

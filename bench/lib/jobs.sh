@@ -23,6 +23,7 @@ takes_part() {
     pml-ib:*) [[ $job != one-sided && $job != putcost ]] ;; # windows do not use the PML
     raw:accbandwidth) false ;;
     openib:accbandwidth) false ;; # osc/rdma hangs there, with its own buffer full
+    openib:collectivecost) false ;; # it hangs while these ranks connect
     ib:* | openib:* | *:latency | *:rate | *bandwidth | *:get | *:fetchop) true ;;
     raw:*) false ;;
     *:put | *:swap | *:accumulate | *:lock | *:pinned | ucx:*cost) true ;;

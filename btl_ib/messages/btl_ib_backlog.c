@@ -49,10 +49,8 @@ BTL_IB_INLINE void close_batch(mca_btl_ib_endpoint_t *endpoint)
 
 static void copy_message(char *to, const mca_btl_ib_message_t *message)
 {
-    memcpy(to, message->data, message->size);
-    if (message->tail_size > 0) {
-        memcpy(to + message->size, message->tail, message->tail_size);
-    }
+    mca_btl_ib_copy(to, message->data, message->size);
+    mca_btl_ib_copy(to + message->size, message->tail, message->tail_size);
 }
 
 /* The completion runs later in this progress call, by when the packet has been posted. */
