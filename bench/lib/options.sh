@@ -59,7 +59,7 @@ as_ranges() {
 }
 
 read_options() {
-    testbed='' hostfile='' device='' full='' rounds='' settle='' seconds='' osu='' build='' out='' ranges=''
+    testbed='' profile='' hostfile='' device='' full='' rounds='' settle='' seconds='' osu='' build='' out='' ranges=''
     contenders=() measures=() sizes=() ib_settings=()
     command_line="bench/run${*:+$(printf ' %q' "$@" | sed 's/\\,/,/g')}"
     while [ $# != 0 ]; do
@@ -68,7 +68,7 @@ read_options() {
         -h | --help) sed -n '2,/^[^#]/s/^# \?//p' "$bench/run" && exit ;;
         --full) full=yes && shift && continue ;;
         --bed | --hostfile | --device | --contenders | --measures | --sizes | --rounds | --settle | \
-            --seconds | --osu | --mca | --build | --out) [ -n "${2:-}" ] || die "$1 needs a value" ;;
+            --profile | --seconds | --osu | --mca | --build | --out) [ -n "${2:-}" ] || die "$1 needs a value" ;;
         *) die "unknown option '$1'; see --help" ;;
         esac
         case $1 in
@@ -99,6 +99,7 @@ check_options() {
         [ -z "$device" ] || die "--device goes with --hostfile"
         among "${testbed:=rxe}" rxe siw model || die "'$testbed' is not one of: rxe siw model"
     fi
+    [[ -z $profile || $testbed == model ]] || die "--profile goes with --bed model"
     [[ ${rounds:-1} =~ ^[1-9][0-9]{0,3}$ ]] || die "--rounds takes a whole number from 1"
     [[ ${settle:-1} =~ ^[1-9][0-9]{0,3}$ ]] || die "--settle takes a whole number from 1"
     [[ ${seconds:-1} =~ ^[0-9]{0,3}\.?[0-9]+$ && ${seconds:-1} =~ [1-9] ]] ||

@@ -71,7 +71,7 @@ testbed_mpirun() {
     model)
         ((ranks > 2)) || pin=(--pin)
         IBMODEL_LIB=$build/tests/model/.libs/libibmodel.so "${limit[@]}" "$top/tests/model/mpirun" \
-            --fast --allow-leaks "${pin[@]}" -np "$ranks" "$@"
+            --profile "${profile:-connectx}" --fast --allow-leaks "${pin[@]}" -np "$ranks" "$@"
         ;;
     cluster)
         "${limit[@]}" mpirun -H "${hosts[0]},${hosts[1]}" -np "$ranks" "$@"
