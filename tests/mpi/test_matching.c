@@ -284,7 +284,7 @@ static void truncation(void)
 /* Fragments end within its doubles, and on several links they overtake each other. */
 static void odd_elements(void)
 {
-    const int count = 200000, lengths[] = {1, 1, 1}, packed_size = 17;
+    const int count = scaled(200000, 40000), lengths[] = {1, 1, 1}, packed_size = 17;
     const MPI_Aint places[] = {0, 8, 24};
     const MPI_Datatype types[] = {MPI_CHAR, MPI_DOUBLE, MPI_DOUBLE};
     size_t size = (size_t) count * packed_size;
