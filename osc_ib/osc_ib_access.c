@@ -244,7 +244,7 @@ static int accumulate_any(const call_t *call, ompi_op_t *op, const mca_osc_ib_bu
 
 /* Open MPI's table. Each entry only sorts its arguments. */
 
-#define LOCAL(name)        void *name, mca_osc_ib_count_t name##_count, ompi_datatype_t *name##_type
+#define LOCAL(name)        void *(name), mca_osc_ib_count_t name##_count, ompi_datatype_t *name##_type
 #define LOCAL_BUFFER(name) BUFFER(name, name##_count, name##_type)
 #define TARGET             int rank, ptrdiff_t displacement, mca_osc_ib_count_t count, ompi_datatype_t *type
 #define CALL(request)      (&(call_t){win, rank, displacement, count, type, request})

@@ -84,7 +84,8 @@ void mca_pml_ib_btl_route_close(void)
     }
     SLIST_INIT(&stalled);
     awaiting_progress = NULL;
-    is_polling = has_work = false;
+    is_polling = false;
+    has_work = false;
 }
 
 BTL_IB_COLD static void give_up(const mca_pml_ib_request_t *request,
