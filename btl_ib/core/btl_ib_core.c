@@ -73,7 +73,7 @@ static void start_service(void)
     mca_btl_ib_cause_t cause;
     const char *event = "cannot answer connection requests";
     if (0 == mca_btl_ib_connect_start(&cause) && 0 == mca_btl_ib_service_start(&cause)) {
-        mca_btl_ib_progress_state.active = true;
+        mca_btl_ib_progress_state.active = BTL_IB_ACTIVE;
         return;
     }
     if (ENOMEM == cause.error) {

@@ -202,6 +202,9 @@ __attribute__((noinline)) static int do_due(void)
 int mca_btl_ib_poll(void)
 {
     int events = poll_queues() + poll_rings();
+    if (mca_btl_ib_due & BTL_IB_DUE_HELD_MESSAGES) {
+        mca_btl_ib_progress_state.active = BTL_IB_HELD_FIRST;
+    }
     return events + do_due_for_any_thread();
 }
 
@@ -273,15 +276,29 @@ __attribute__((noinline)) static int progress(void)
     return events;
 }
 
+/* A message that was polled now would have to be copied, to wait behind the held ones. */
+BTL_IB_COLD static int deliver_held_first(void)
+{
+    if (!mca_btl_ib_try_enter()) {
+        return give_way();
+    }
+    mca_btl_ib_progress_state.active = BTL_IB_ACTIVE;
+    int events = do_due();
+    mca_btl_ib_leave();
+    return events + progress();
+}
+
 int mca_btl_ib_progress(void)
 {
-    return atomic_load_explicit(&mca_btl_ib_progress_state.active, memory_order_relaxed)
-               ? progress()
-               : 0;
+    unsigned active = atomic_load_explicit(&mca_btl_ib_progress_state.active, memory_order_relaxed);
+    if (OPAL_LIKELY(BTL_IB_ACTIVE == active)) {
+        return progress();
+    }
+    return 0 != active ? deliver_held_first() : 0;
 }
 
 void mca_btl_ib_progress_close(void)
 {
     polled.next = polled.count = 0;
-    mca_btl_ib_progress_state.active = false;
+    mca_btl_ib_progress_state.active = 0;
 }

@@ -4,8 +4,13 @@
 
 #include "btl_ib/btl_ib_core.h"
 
+enum {
+    BTL_IB_ACTIVE = 1,    /* peers can connect, so there may be something to poll */
+    BTL_IB_HELD_FIRST = 2 /* the same, and the service thread has held messages */
+};
+
 typedef struct {
-    atomic_bool active;     /* peers can connect, so there may be something to poll */
+    atomic_uchar active;    /* 0, or one of those; a progress call tells them apart by one test */
     atomic_bool in_service; /* the service thread has the lock */
     unsigned polls;         /* by MPI threads */
 } mca_btl_ib_progress_t;
