@@ -334,16 +334,18 @@ static void buffered_restart(void)
 static void bounded(void)
 {
     enum {
-        FLOOD = 12000,
-        SIZE = 4000
+        FLOOD = 12000
     };
+    /* As long as is eager on the route, so that the data outweighs this rank's own waiting sends.
+     */
+    const int size = options.without_ib ? 4000 : 8000;
     MPI_Request *sends = allocate(FLOOD, sizeof(MPI_Request));
-    unsigned char *data = buffer_new(SIZE, 0);
-    payload_fill(data, SIZE, job.rank, 0);
+    unsigned char *data = buffer_new(size, 0);
+    payload_fill(data, size, job.rank, 0);
     count_t before = process_status_bytes("RssAnon");
     for (int round = 0; round < 2; ++round) {
         for (int i = 0; i < FLOOD; ++i) {
-            MPI_Isend(data, SIZE, MPI_BYTE, job_layout.next, 0, job.comm, &sends[i]);
+            MPI_Isend(data, size, MPI_BYTE, job_layout.next, 0, job.comm, &sends[i]);
             /* In the second round, nothing but the sends themselves can make this rank poll. */
             if (0 == round) {
                 make_progress();
@@ -356,17 +358,18 @@ static void bounded(void)
             done += is_done;
         }
         count_t growth = process_status_bytes("RssAnon") - before;
-        EXPECT(done > 200 && done < FLOOD / 2, "%d sends ended before their receives began", done);
+        EXPECT(done * size > 800000 && done < FLOOD / 2,
+               "%d sends ended before their receives began", done);
         verdict_note("sent=%d growth=%llu ", done, growth);
-        EXPECT(growth < FLOOD * SIZE * 2 / 3, "memory grew by %llu bytes", growth);
+        EXPECT(growth < (count_t) FLOOD * size * 2 / 3, "memory grew by %llu bytes", growth);
         MPI_Barrier(job.comm);
         for (int i = 0; i < FLOOD; ++i) {
-            receive_checked(job_layout.previous, 0, SIZE, 0);
+            receive_checked(job_layout.previous, 0, size, 0);
         }
         MPI_Waitall(FLOOD, sends, MPI_STATUSES_IGNORE);
         MPI_Barrier(job.comm);
     }
-    buffer_free(data, SIZE);
+    buffer_free(data, size);
     free(sends);
 }
 
