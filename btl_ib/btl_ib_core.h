@@ -36,7 +36,7 @@ typedef struct {
  */
 enum {
     BTL_IB_FIRST_FREE_TAG = 0xc0,
-    BTL_IB_MATCHING_TAGS = 0xf4, /* pml ib has eight */
+    BTL_IB_MATCHING_TAGS = 0xf3, /* pml ib has nine */
     BTL_IB_WINDOW_TAGS = 0xfc,   /* osc ib has two */
     BTL_IB_FIRST_CORE_TAG = 0xfe,
 };
@@ -57,6 +57,11 @@ typedef struct mca_btl_ib_completion {
     mca_btl_ib_endpoint_t *target;
     struct mca_btl_ib_completion *next;
 } mca_btl_ib_completion_t;
+
+/* A shorter tail saves no memory. */
+enum {
+    BTL_IB_SHORTEST_TAIL = 256
+};
 
 typedef struct mca_btl_ib_message {
     mca_btl_ib_completion_t completion;
@@ -215,7 +220,7 @@ void mca_btl_ib_lock_wait(atomic_int *lock);
 #define BTL_IB_CORE_MEMBER(name) __typeof__(mca_btl_ib_##name) *(name);
 
 enum {
-    BTL_IB_CORE_VERSION = 3
+    BTL_IB_CORE_VERSION = 4
 };
 
 typedef struct {
@@ -270,14 +275,30 @@ BTL_IB_INLINE void *mca_btl_ib_reserve(const mca_btl_ib_core_t *core,
     return slot->message;
 }
 
-/* For data on its way into or out of a packet. From 2 KiB on, glibc before 2.39 would use a string
- * instruction, which on AMD's Zen 3 and 4 is several times slower unless both ends are aligned. */
-static inline void mca_btl_ib_copy(char *to, const char *from, size_t size)
+/* From 2 KiB on, glibc before 2.39 would use a string instruction, which on AMD's Zen 3 and 4 is
+ * several times slower unless both ends are aligned. */
+__attribute__((noinline, unused)) static void mca_btl_ib_copy_in_pieces(char *to, const char *from,
+                                                                        size_t size)
 {
     for (size_t piece; size > 0; to += piece, from += piece, size -= piece) {
         piece = size < 2048 ? size : 2048;
         __asm__("" : "+r"(piece)); /* or the compiler would use that instruction itself */
         memcpy(to, from, piece);
+    }
+}
+
+/* For data on its way into or out of a packet. Most messages are a few words, for which two
+ * overlapping moves cost less than a call. */
+BTL_IB_INLINE void mca_btl_ib_copy(char *to, const char *from, size_t size)
+{
+    if (OPAL_LIKELY(size - 8 <= 8)) {
+        memcpy(to, from, 8);
+        memcpy(to + size - 8, from + size - 8, 8);
+    } else if (size - 4 < 4) {
+        memcpy(to, from, 4);
+        memcpy(to + size - 4, from + size - 4, 4);
+    } else if (size > 0) {
+        mca_btl_ib_copy_in_pieces(to, from, size);
     }
 }
 

@@ -31,16 +31,8 @@ void mca_osc_ib_mutex_wait(atomic_int *mutex)
     }
 }
 
-void *mca_osc_ib_check_allocation(void *memory)
-{
-    if (OPAL_UNLIKELY(NULL == memory)) {
-        mca_btl_ib_give_up("is out of memory; run fewer ranks per host.");
-    }
-    return memory;
-}
-
 void *mca_osc_ib_map(size_t size)
 {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return mca_osc_ib_check_allocation(MAP_FAILED != pages ? pages : NULL);
+    return mca_btl_ib_check_allocation(MAP_FAILED != pages ? pages : NULL);
 }

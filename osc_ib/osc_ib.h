@@ -185,11 +185,8 @@ static inline void mca_osc_ib_mutex_release(mca_osc_ib_locks_t *locks)
     atomic_store_explicit(&locks->mutex, 0, memory_order_release);
 }
 
-/* With or without the lock. A target has no caller to return an error to, and its origin would wait
- * for ever, so these end the job instead of failing. */
-void *mca_osc_ib_check_allocation(void *memory);
-/* Pages that hold nothing else, for memory that will be pinned. */
+/* Pages that hold nothing else, for memory that will be pinned. With or without the lock. */
 void *mca_osc_ib_map(size_t size);
-#define OSC_IB_NEW(type) ((type *) mca_osc_ib_check_allocation(calloc(1, sizeof(type))))
+#define OSC_IB_NEW(type) ((type *) mca_btl_ib_check_allocation(calloc(1, sizeof(type))))
 
 #endif

@@ -35,7 +35,7 @@ static int fence(int mode, ompi_win_t *win)
 static int *ranks_of(const mca_osc_ib_window_t *window, ompi_group_t *group)
 {
     int count = ompi_group_size(group);
-    int *ranks = mca_osc_ib_check_allocation(calloc(2 * (size_t) count + 1, sizeof(*ranks)));
+    int *ranks = mca_btl_ib_check_allocation(calloc(2 * (size_t) count + 1, sizeof(*ranks)));
     int *members = ranks + count;
     for (int i = 0; i < count; ++i) {
         members[i] = i;

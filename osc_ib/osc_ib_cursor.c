@@ -34,7 +34,7 @@ static void read_batch(struct mca_osc_ib_blocks *blocks)
 
 struct mca_osc_ib_blocks *mca_osc_ib_blocks_open(const mca_osc_ib_buffer_t *buffer)
 {
-    struct mca_osc_ib_blocks *blocks = mca_osc_ib_check_allocation(malloc(sizeof(*blocks)));
+    struct mca_osc_ib_blocks *blocks = mca_btl_ib_check_allocation(malloc(sizeof(*blocks)));
     blocks->type = buffer->type;
     OMPI_DATATYPE_RETAIN(blocks->type);
     OBJ_CONSTRUCT(&blocks->convertor, opal_convertor_t);

@@ -50,7 +50,7 @@ int mca_osc_ib_attach(ompi_win_t *win, void *base, size_t size)
     OSC_IB_LOCK();
     window->empty_attachments += 0 == size;
     attachment_t **node
-        = size > 0 ? mca_osc_ib_check_allocation(tsearch(attachment, &window->attachments, compare))
+        = size > 0 ? mca_btl_ib_check_allocation(tsearch(attachment, &window->attachments, compare))
                    : NULL;
     bool is_kept = NULL != node && attachment == *node;
     OSC_IB_UNLOCK();

@@ -81,7 +81,7 @@ static bool share(mca_osc_ib_window_t *window, ompi_communicator_t *host, uint64
                   size_t alignment)
 {
     int count = ompi_comm_size(host), index = ompi_comm_rank(host);
-    offer_t *offers = mca_osc_ib_check_allocation(calloc(count, sizeof(*offers)));
+    offer_t *offers = mca_btl_ib_check_allocation(calloc(count, sizeof(*offers)));
     struct stat file = {0};
     int own = 0 == index ? memfd_create("osc_ib", MFD_CLOEXEC) : -1;
     (void) fstat(own, &file);
@@ -91,7 +91,7 @@ static bool share(mca_osc_ib_window_t *window, ompi_communicator_t *host, uint64
           == host->c_coll->coll_allgather(MPI_IN_PLACE, 0, MPI_BYTE, offers, sizeof(*offers),
                                           MPI_BYTE, host, host->c_coll->coll_allgather_module);
     uint64_t size = round_to_pages(count * sizeof(mca_osc_ib_locks_t)), offset = 0;
-    window->segment.ranks = mca_osc_ib_check_allocation(calloc(count, sizeof(int)));
+    window->segment.ranks = mca_btl_ib_check_allocation(calloc(count, sizeof(int)));
     for (int i = 0; i < count; ++i) {
         offset = i == index ? size : offset;
         works &= !__builtin_add_overflow(size, offers[i].room, &size);
@@ -136,7 +136,7 @@ bool mca_osc_ib_memory_allocate(mca_osc_ib_window_t *window, size_t size, size_t
 void mca_osc_ib_memory_adopt(mca_osc_ib_window_t *window, void *base)
 {
     window->base = base;
-    window->locks = mca_osc_ib_check_allocation(
+    window->locks = mca_btl_ib_check_allocation(
         aligned_alloc(_Alignof(mca_osc_ib_locks_t), sizeof(mca_osc_ib_locks_t)));
     *window->locks = (mca_osc_ib_locks_t){0};
 }

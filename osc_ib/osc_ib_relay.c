@@ -28,7 +28,7 @@ static mca_btl_ib_handler_t *deliver;
 
 void *mca_osc_ib_relay_add(const mca_osc_ib_peer_t *peer, size_t size)
 {
-    letter_t *letter = mca_osc_ib_check_allocation(malloc(sizeof(*letter) + size));
+    letter_t *letter = mca_btl_ib_check_allocation(malloc(sizeof(*letter) + size));
     *letter = (letter_t){.comm = peer->window->comm, .rank = peer->rank, .size = size};
     TAILQ_INSERT_TAIL(&unsent, letter, link);
     ++due;
@@ -136,7 +136,7 @@ void mca_osc_ib_relay_stop(void)
 
 int mca_osc_ib_relay_open(mca_osc_ib_window_t *window)
 {
-    window->relay_buffer = mca_osc_ib_check_allocation(malloc(OSC_IB_LONGEST_RELAYED));
+    window->relay_buffer = mca_btl_ib_check_allocation(malloc(OSC_IB_LONGEST_RELAYED));
     int rc = MCA_PML_CALL(irecv_init(window->relay_buffer, OSC_IB_LONGEST_RELAYED, MPI_BYTE,
                                      MPI_ANY_SOURCE, TAG, window->comm, &window->relay_receive));
     return OMPI_SUCCESS == rc ? start_receive(window) : rc;

@@ -17,7 +17,7 @@ static int free_request(ompi_request_t **request)
 mca_osc_ib_request_t *mca_osc_ib_request_ensure(mca_osc_ib_request_t **request, ompi_win_t *win)
 {
     if (NULL == *request) {
-        mca_osc_ib_request_t *made = mca_osc_ib_check_allocation(OBJ_NEW(mca_osc_ib_request_t));
+        mca_osc_ib_request_t *made = mca_btl_ib_check_allocation(OBJ_NEW(mca_osc_ib_request_t));
         OMPI_REQUEST_INIT(&made->super, false);
         made->super.req_type = OMPI_REQUEST_WIN;
         made->super.req_state = OMPI_REQUEST_ACTIVE;

@@ -27,7 +27,7 @@ BTL_IB_INLINE mca_osc_ib_outgoing_t mca_osc_ib_begin(const mca_osc_ib_peer_t *pe
     } else if (NULL
                == (out.header = mca_btl_ib_reserve(&mca_osc_ib_core, peer->endpoint, out.size))) {
         out.for_backlog
-            = mca_osc_ib_check_allocation(mca_osc_ib_core.message_alloc(peer->endpoint, out.size));
+            = mca_btl_ib_check_allocation(mca_osc_ib_core.message_alloc(peer->endpoint, out.size));
         out.header = (void *) out.for_backlog->data;
     }
     *out.header = (mca_osc_ib_header_t){

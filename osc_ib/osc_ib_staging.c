@@ -50,7 +50,7 @@ BTL_IB_COLD static void fill(pool_t *pool)
 {
     size_t size = pool->count * pool->slot_size;
     pool->bytes = mca_osc_ib_map(size);
-    pool->slots = mca_osc_ib_check_allocation(calloc(pool->count, sizeof(*pool->slots)));
+    pool->slots = mca_btl_ib_check_allocation(calloc(pool->count, sizeof(*pool->slots)));
     pool->region = mca_osc_ib_core.register_memory(pool->bytes, size, BTL_IB_LOCAL_WRITE);
     for (size_t i = 0; NULL != pool->region && i < pool->count; ++i) {
         mca_osc_ib_slot_t *slot = &pool->slots[i];

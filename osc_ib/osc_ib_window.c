@@ -23,7 +23,7 @@ static void add_to_table(mca_osc_ib_window_t *window)
     }
     if (window->number == slots) {
         mca_osc_ib_window_slots = 2 * slots + 1;
-        mca_osc_ib_windows = mca_osc_ib_check_allocation(
+        mca_osc_ib_windows = mca_btl_ib_check_allocation(
             reallocarray(mca_osc_ib_windows, mca_osc_ib_window_slots, sizeof(void *)));
         memset(mca_osc_ib_windows + slots, 0, (slots + 1) * sizeof(void *));
     }
@@ -230,8 +230,8 @@ static mca_osc_ib_window_t *new_window(ompi_win_t *win, ompi_communicator_t *com
     window->size = ompi_comm_size(comm);
     window->is_dynamic = MPI_WIN_FLAVOR_DYNAMIC == win->w_flavor;
     window->epoch = 1;
-    window->parts = mca_osc_ib_check_allocation(calloc(window->size, sizeof(*window->parts)));
-    window->peers = mca_osc_ib_check_allocation(calloc(window->size, sizeof(void *)));
+    window->parts = mca_btl_ib_check_allocation(calloc(window->size, sizeof(*window->parts)));
+    window->peers = mca_btl_ib_check_allocation(calloc(window->size, sizeof(void *)));
     TAILQ_INIT(&window->queue);
     return window;
 }

@@ -2,11 +2,6 @@
 
 mca_pml_ib_t mca_pml_ib = {.tasks = STAILQ_HEAD_INITIALIZER(mca_pml_ib.tasks)};
 
-void mca_pml_ib_out_of_memory(void)
-{
-    mca_btl_ib_give_up("is out of memory; run fewer ranks per host.");
-}
-
 void mca_pml_ib_reject(mca_btl_ib_endpoint_t *from, const char *what)
 {
     if (NULL == from) {
@@ -16,11 +11,6 @@ void mca_pml_ib_reject(mca_btl_ib_endpoint_t *from, const char *what)
             what);
     }
     mca_pml_ib.core.reject(from, what);
-}
-
-void mca_pml_ib_copy_more(char *to, const char *from, size_t size)
-{
-    mca_btl_ib_copy(to, from, size);
 }
 
 static bool take_own_tasks(mca_pml_ib_tasks_t *own)

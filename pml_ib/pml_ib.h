@@ -44,19 +44,9 @@ PML_IB_EXTERN mca_pml_ib_t mca_pml_ib;
 #define PML_IB_LOCK()   mca_btl_ib_lock(&mca_pml_ib.core)
 #define PML_IB_UNLOCK() mca_btl_ib_unlock(&mca_pml_ib.core)
 
-_Noreturn BTL_IB_COLD void mca_pml_ib_out_of_memory(void);
 /* For a message that makes no sense. `from` is NULL if another BTL has brought it. */
 BTL_IB_COLD void mca_pml_ib_reject(mca_btl_ib_endpoint_t *from, const char *what);
 void mca_pml_ib_run_tasks(void);
-void mca_pml_ib_copy_more(char *to, const char *from, size_t size);
-
-BTL_IB_INLINE void *mca_pml_ib_check_allocation(void *memory)
-{
-    if (OPAL_UNLIKELY(NULL == memory)) {
-        mca_pml_ib_out_of_memory();
-    }
-    return memory;
-}
 
 static inline void mca_pml_ib_add_task(mca_pml_ib_task_t *task, void (*run)(mca_pml_ib_task_t *))
 {
@@ -77,20 +67,6 @@ BTL_IB_INLINE void mca_pml_ib_leave(void)
 {
     mca_pml_ib_settle();
     PML_IB_UNLOCK();
-}
-
-/* Most messages are a few words, for which two overlapping moves cost less than a call. */
-BTL_IB_INLINE void mca_pml_ib_copy(char *to, const char *from, size_t size)
-{
-    if (OPAL_LIKELY(size - 8 <= 8)) {
-        memcpy(to, from, 8);
-        memcpy(to + size - 8, from + size - 8, 8);
-    } else if (size - 4 < 4) {
-        memcpy(to, from, 4);
-        memcpy(to + size - 4, from + size - 4, 4);
-    } else if (size > 0) {
-        mca_pml_ib_copy_more(to, from, size);
-    }
 }
 
 #endif

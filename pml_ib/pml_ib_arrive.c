@@ -98,6 +98,53 @@ static void match_in_turn(mca_pml_ib_comm_t *comm, const mca_pml_ib_arrival_t *a
     }
 }
 
+static void take_first_half(mca_pml_ib_peer_t *peer, const mca_pml_ib_arrival_t *arrival)
+{
+    int tag = arrival->envelope.tag;
+    mca_pml_ib_request_t *request = peer->half_filled = match(peer->comm, peer->rank, tag);
+    peer->size_of_halves = arrival->offer.size;
+    if (NULL != request) {
+        request->wanted = mca_pml_ib_accept(request, peer->rank, tag, arrival->offer.size);
+        request->moved = MIN(request->wanted, arrival->rest_size);
+        mca_pml_ib_unpack(request, 0, arrival->rest, request->moved);
+    } else {
+        peer->halves = mca_btl_ib_check_allocation(malloc(arrival->offer.size));
+        mca_btl_ib_copy(peer->halves, arrival->rest, arrival->rest_size);
+    }
+}
+
+/* A receive that was posted between the halves matches the whole. */
+static void take_second_half(mca_pml_ib_peer_t *peer, mca_pml_ib_arrival_t *arrival)
+{
+    mca_pml_ib_request_t *request = peer->half_filled;
+    peer->size_of_halves = 0;
+    if (NULL != request) {
+        mca_pml_ib_unpack(request, request->moved, arrival->rest, request->wanted - request->moved);
+        mca_pml_ib_complete(request);
+        return;
+    }
+    mca_btl_ib_copy(peer->halves + arrival->offer.size - arrival->rest_size, arrival->rest,
+                    arrival->rest_size);
+    arrival->rest = peer->halves;
+    arrival->rest_size = arrival->offer.size;
+    match_or_keep(peer->comm, arrival);
+    free(peer->halves);
+    peer->halves = NULL;
+}
+
+static bool take_half(mca_pml_ib_peer_t *peer, mca_pml_ib_arrival_t *arrival, uint32_t size)
+{
+    arrival->offer.size = size;
+    if (0 == peer->size_of_halves && size > 1 && arrival->rest_size == size - size / 2) {
+        take_first_half(peer, arrival);
+    } else if (size > 1 && size == peer->size_of_halves && arrival->rest_size == size / 2) {
+        take_second_half(peer, arrival);
+    } else {
+        return false;
+    }
+    return true;
+}
+
 /* False if the message ends too soon. */
 BTL_IB_INLINE bool read_field(reader_t *reader, void *to, size_t size)
 {
@@ -118,9 +165,9 @@ BTL_IB_INLINE bool read_field(reader_t *reader, void *to, size_t size)
 BTL_IB_COLD static void keep_early(const reader_t *reader)
 {
     early_t *copy
-        = mca_pml_ib_check_allocation(malloc(sizeof(*copy) + reader->left + reader->second_size));
-    mca_pml_ib_copy(copy->bytes, reader->at, reader->left);
-    mca_pml_ib_copy(copy->bytes + reader->left, reader->second, reader->second_size);
+        = mca_btl_ib_check_allocation(malloc(sizeof(*copy) + reader->left + reader->second_size));
+    mca_btl_ib_copy(copy->bytes, reader->at, reader->left);
+    mca_btl_ib_copy(copy->bytes + reader->left, reader->second, reader->second_size);
     copy->reader = (reader_t){reader->from, reader->kind, reader->number, .at = copy->bytes,
                               .left = reader->left + reader->second_size};
     STAILQ_INSERT_TAIL(&early, copy, next);
@@ -141,18 +188,21 @@ static const char *on_envelope(const reader_t *whole)
     mca_pml_ib_arrival_t arrival;
     mca_pml_ib_envelope_t *envelope = &arrival.envelope;
     mca_pml_ib_long_name_t name;
+    uint32_t size_of_halves = 0;
     arrival.is_offer = PML_IB_OFFER == reader.kind;
     if (!read_field(&reader, envelope, sizeof(*envelope)) || envelope->context > PML_IB_LONG_NAME
         || MPI_ANY_TAG == envelope->tag
         || (PML_IB_LONG_NAME == envelope->context && !read_field(&reader, &name, sizeof(name)))
-        || (arrival.is_offer && !read_offer(&reader, &arrival.offer))) {
+        || (arrival.is_offer && !read_offer(&reader, &arrival.offer))
+        || (PML_IB_HALF == reader.kind
+            && !read_field(&reader, &size_of_halves, sizeof(size_of_halves)))) {
         return "an envelope that makes no sense";
     }
     mca_pml_ib_comm_t *comm = PML_IB_LONG_NAME != envelope->context
                                   ? mca_pml_ib_comms[envelope->context]
                                   : mca_pml_ib_comm_named(&name);
     bool has_source = NULL != comm && (uint32_t) envelope->source < comm->size;
-    if (reader.kind > PML_IB_OFFER) {
+    if (PML_IB_PAUSE == reader.kind || PML_IB_RESUME == reader.kind) {
         /* This rank may have sent its last message, and freed the communicator. */
         if (has_source) {
             mca_pml_ib_set_paused(mca_pml_ib_peer(comm, envelope->source),
@@ -169,6 +219,11 @@ static const char *on_envelope(const reader_t *whole)
     }
     arrival.rest = reader.at;
     arrival.rest_size = reader.left;
+    if (PML_IB_HALF == reader.kind) {
+        return take_half(mca_pml_ib_peer(comm, envelope->source), &arrival, size_of_halves)
+                   ? NULL
+                   : "an envelope that makes no sense";
+    }
     arrival.offer.size = arrival.is_offer ? arrival.offer.size : reader.left;
     if (NULL != reader.from) {
         match_or_keep(comm, &arrival);
@@ -199,7 +254,8 @@ static const char *on_fragment(reader_t *reader)
 
 static void on_message(reader_t *reader)
 {
-    const char *fault = reader->kind <= PML_IB_RESUME  ? on_envelope(reader)
+    const char *fault = reader->kind <= PML_IB_RESUME || PML_IB_HALF == reader->kind
+                            ? on_envelope(reader)
                         : reader->kind <= PML_IB_CLEAR ? on_reply(reader)
                                                        : on_fragment(reader);
     if (OPAL_UNLIKELY(NULL != fault)) {
@@ -295,7 +351,7 @@ void mca_pml_ib_listen_to_core(void)
 int mca_pml_ib_listen_to_btls(void)
 {
     int error = OMPI_SUCCESS;
-    for (int kind = 0; kind < PML_IB_KINDS && OMPI_SUCCESS == error; ++kind) {
+    for (int kind = 0; kind < PML_IB_HALF && OMPI_SUCCESS == error; ++kind) {
         error = mca_bml.bml_register(PML_IB_BTL_TAGS + kind, on_btl_message, NULL);
     }
     return error;

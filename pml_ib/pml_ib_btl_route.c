@@ -71,9 +71,8 @@ static void leave_to_progress(void)
 
 /* A BTL's sends can complete without a progress call, and then a PAUSE would never be read. So now
  * and then one completes only in such a call, though its message goes at once. */
-BTL_IB_INLINE bool is_time_to_poll(mca_pml_ib_peer_t *peer, size_t size)
+BTL_IB_INLINE bool is_time_to_poll(const mca_pml_ib_peer_t *peer)
 {
-    peer->unpolled_bytes += size + PML_IB_ENVELOPE_MEMORY;
     return peer->unpolled_bytes > mca_pml_ib.unexpected_limit / POLLS_PER_LIMIT;
 }
 
@@ -180,20 +179,18 @@ BTL_IB_INLINE bool send_at_once(const mca_bml_base_btl_t *route, mca_pml_ib_kind
 
 bool mca_pml_ib_btl_send_short(mca_pml_ib_peer_t *peer, int tag, const char *data, size_t size)
 {
-    if (peer->is_sending || peer->is_stalled || is_time_to_poll(peer, size)) {
+    if (peer->is_sending || peer->is_stalled || is_time_to_poll(peer)) {
         return false;
     }
     struct {
         uint32_t number;
-        mca_pml_ib_envelope_t envelope;
-        char data[PML_IB_SHORT_ON_BTL];
+        char eager[sizeof(mca_pml_ib_envelope_t) + PML_IB_SHORT_ON_BTL];
     } message;
     message.number = peer->sent++;
-    message.envelope = peer->comm->envelope;
-    message.envelope.tag = tag;
-    mca_pml_ib_copy(message.data, data, size);
+    mca_pml_ib_write_eager(message.eager, peer->comm, tag, data, size);
     if (OPAL_LIKELY(send_at_once(peer->btl, PML_IB_EAGER, &message,
-                                 sizeof(message) - sizeof(message.data) + size))) {
+                                 sizeof(message) - PML_IB_SHORT_ON_BTL + size))) {
+        peer->unpolled_bytes += size + PML_IB_ENVELOPE_MEMORY;
         return true;
     }
     --peer->sent;
@@ -335,7 +332,9 @@ static void send_waiting(mca_pml_ib_task_t *task)
 
 void mca_pml_ib_btl_send(mca_pml_ib_request_t *request)
 {
-    if (PML_IB_EAGER == request->out.kind && is_time_to_poll(request->peer, request->size)) {
+    bool is_eager = PML_IB_EAGER == request->out.kind;
+    request->peer->unpolled_bytes += is_eager ? request->size + PML_IB_ENVELOPE_MEMORY : 0;
+    if (is_eager && is_time_to_poll(request->peer)) {
         ++request->steps;
         request->next_waiting = awaiting_progress;
         awaiting_progress = request;

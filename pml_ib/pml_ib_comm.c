@@ -4,7 +4,7 @@
 
 enum {
     FIRST_NAMES = 16,
-    /* A BTL's number, and the envelope. */
+    /* A BTL's number or the size of two halves, and the envelope. */
     EAGER_HEADER = sizeof(uint32_t) + sizeof(mca_pml_ib_envelope_t),
 };
 
@@ -15,20 +15,26 @@ void mca_pml_ib_comms_open(void)
 {
     OBJ_CONSTRUCT(&by_name, opal_hash_table_t);
     if (OPAL_SUCCESS != opal_hash_table_init(&by_name, FIRST_NAMES)) {
-        mca_pml_ib_out_of_memory();
+        mca_btl_ib_out_of_memory();
     }
 }
 
 void mca_pml_ib_comms_close(void)
 {
     OBJ_DESTRUCT(&by_name);
+    /* Most of the table's pages have never been written, and need not be now. */
+    for (int context = 0; context < PML_IB_LONG_NAME; ++context) {
+        if (NULL != mca_pml_ib_comms[context]) {
+            mca_pml_ib_comms[context] = NULL;
+        }
+    }
 }
 
 mca_pml_ib_comm_t *mca_pml_ib_comm_create(ompi_communicator_t *ompi)
 {
     uint32_t size = ompi->c_remote_group->grp_proc_count;
     mca_pml_ib_comm_t *comm
-        = mca_pml_ib_check_allocation(calloc(1, sizeof(*comm) + size * sizeof(*comm->peers)));
+        = mca_btl_ib_check_allocation(calloc(1, sizeof(*comm) + size * sizeof(*comm->peers)));
     int index = mca_pml_ib_name_of(ompi, &comm->name);
     comm->envelope.source = ompi_comm_rank(ompi);
     comm->envelope.context = index >= 0 ? index : PML_IB_LONG_NAME;
@@ -42,7 +48,7 @@ mca_pml_ib_comm_t *mca_pml_ib_comm_create(ompi_communicator_t *ompi)
         mca_pml_ib_comms[index] = comm;
     } else if (OPAL_SUCCESS
                != opal_hash_table_set_value_ptr(&by_name, &comm->name, sizeof(comm->name), comm)) {
-        mca_pml_ib_out_of_memory();
+        mca_btl_ib_out_of_memory();
     }
     return comm;
 }
@@ -65,7 +71,10 @@ void mca_pml_ib_comm_destroy(mca_pml_ib_comm_t *comm)
         return;
     }
     for (uint32_t rank = 0; rank < comm->size; ++rank) {
-        free(comm->peers[rank]);
+        if (NULL != comm->peers[rank]) {
+            free(comm->peers[rank]->halves);
+            free(comm->peers[rank]);
+        }
     }
     mca_pml_ib_queues_close(&comm->posted);
     mca_pml_ib_queues_close(&comm->unexpected);
@@ -94,7 +103,7 @@ size_t mca_pml_ib_write_envelope(const mca_pml_ib_comm_t *comm, int tag, char *t
 
 mca_pml_ib_peer_t *mca_pml_ib_peer_create(mca_pml_ib_comm_t *comm, int rank)
 {
-    mca_pml_ib_peer_t *peer = mca_pml_ib_check_allocation(calloc(1, sizeof(*peer)));
+    mca_pml_ib_peer_t *peer = mca_btl_ib_check_allocation(calloc(1, sizeof(*peer)));
     peer->comm = comm;
     peer->rank = rank;
     STAILQ_INIT(&peer->streams);

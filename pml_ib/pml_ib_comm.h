@@ -28,6 +28,11 @@ typedef struct mca_pml_ib_peer {
     mca_pml_ib_requests_t streams; /* the sends whose fragments are wanted; one goes at a time */
     unsigned fragments;            /* that the route has yet to finish */
 
+    /* Between two halves: the receive that has matched the first, or else room for both. */
+    struct mca_pml_ib_request *half_filled;
+    char *halves;
+    uint32_t size_of_halves; /* 0 at other times */
+
     /* Only on a BTL, which may refuse a message or reorder it. */
     mca_pml_ib_requests_t outbox;
     uint32_t sent, received;
@@ -96,6 +101,16 @@ BTL_IB_INLINE mca_pml_ib_peer_t *mca_pml_ib_peer(mca_pml_ib_comm_t *comm, int ra
 {
     mca_pml_ib_peer_t *peer = comm->peers[rank];
     return OPAL_LIKELY(NULL != peer) ? peer : mca_pml_ib_peer_create(comm, rank);
+}
+
+/* For a communicator that has no long name. */
+BTL_IB_INLINE void mca_pml_ib_write_eager(char *message, const mca_pml_ib_comm_t *comm, int tag,
+                                          const char *data, size_t size)
+{
+    mca_pml_ib_envelope_t *envelope = (void *) message;
+    *envelope = comm->envelope;
+    envelope->tag = tag;
+    mca_btl_ib_copy((char *) (envelope + 1), data, size);
 }
 
 BTL_IB_INLINE uint64_t mca_pml_ib_key(int source, int tag)

@@ -197,7 +197,6 @@ static int component_finalize(void)
         mca_pml_ib_unexpected_close();
         mca_pml_ib_requests_close();
         mca_pml_ib_comms_close();
-        memset(mca_pml_ib_comms, 0, sizeof(mca_pml_ib_comms));
     }
     return mca_bml.bml_finalize();
 }

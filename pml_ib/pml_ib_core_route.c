@@ -1,10 +1,5 @@
 #include "pml_ib/pml_ib_core_route.h"
 
-/* Below this, a copy takes no more memory than a reference to the program's buffer. */
-enum {
-    SMALLEST_REFERENCE = 256
-};
-
 /* What a message in the backlog belongs to. */
 typedef struct {
     mca_pml_ib_request_t *request;
@@ -32,7 +27,7 @@ static void on_batch_posted(mca_btl_ib_completion_t *completion)
 mca_btl_ib_message_t *mca_pml_ib_start_batch(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_message_t *batch
-        = mca_pml_ib_check_allocation(mca_pml_ib.core.batch_start(endpoint));
+        = mca_btl_ib_check_allocation(mca_pml_ib.core.batch_start(endpoint));
     batch->completion.done = on_batch_posted;
     *(mca_pml_ib_request_t **) (void *) batch->user = NULL;
     return batch;
@@ -73,8 +68,8 @@ static void on_fragment_posted(mca_btl_ib_completion_t *completion)
 static mca_btl_ib_message_t *new_message(mca_pml_ib_request_t *request, size_t header_size,
                                          size_t offset, size_t *size)
 {
-    bool by_reference = !request->needs_convertor && *size >= SMALLEST_REFERENCE;
-    mca_btl_ib_message_t *message = mca_pml_ib_check_allocation(mca_pml_ib.core.message_alloc(
+    bool by_reference = !request->needs_convertor && *size >= BTL_IB_SHORTEST_TAIL;
+    mca_btl_ib_message_t *message = mca_btl_ib_check_allocation(mca_pml_ib.core.message_alloc(
         request->peer->endpoint, header_size + (by_reference ? 0 : *size)));
     if (by_reference) {
         message->tail = request->data + offset;
@@ -100,36 +95,79 @@ static bool send_and_wait(mca_pml_ib_request_t *request, mca_btl_ib_message_t *m
     return true;
 }
 
-void mca_pml_ib_core_send(mca_pml_ib_request_t *request)
+static void write_out(mca_pml_ib_request_t *request, size_t offset, char *room)
+{
+    memcpy(room, request->out.header, request->out.header_size);
+    (void) mca_pml_ib_pack(request, offset, room + request->out.header_size,
+                           request->out.data_size);
+}
+
+/* These two take the data of `out` from this offset of the buffer. */
+BTL_IB_INLINE bool send_at_once(mca_pml_ib_request_t *request, size_t offset)
+{
+    mca_btl_ib_endpoint_t *endpoint = request->peer->endpoint;
+    size_t size = request->out.header_size + request->out.data_size;
+    char *room = mca_btl_ib_reserve(&mca_pml_ib.core, endpoint, size);
+    if (NULL != room) {
+        write_out(request, offset, room);
+        mca_pml_ib.core.commit(endpoint, BTL_IB_MATCHING_TAGS + request->out.kind, size);
+    }
+    return NULL != room;
+}
+
+static void send_later(mca_pml_ib_request_t *request, size_t offset)
 {
     mca_pml_ib_peer_t *peer = request->peer;
     mca_pml_ib_kind_t kind = request->out.kind;
-    size_t header_size = request->out.header_size, data_size = request->out.data_size;
-    size_t size = header_size + data_size;
-    char *room = mca_btl_ib_reserve(&mca_pml_ib.core, peer->endpoint, size);
-    bool goes_now = NULL != room;
-    if (!goes_now && PML_IB_EAGER == kind && size <= BTL_IB_LONGEST_IN_BATCH) {
-        mca_btl_ib_message_t *batch = mca_btl_ib_open_batch(peer->endpoint, size);
-        room = mca_pml_ib_join_batch(
-            request, NULL != batch ? batch : mca_pml_ib_start_batch(peer->endpoint), size);
-        ++request->steps;
-    }
-    if (NULL != room) {
-        memcpy(room, request->out.header, header_size);
-        (void) mca_pml_ib_pack(request, 0, room + header_size, data_size);
-        if (goes_now) {
-            mca_pml_ib.core.commit(peer->endpoint, BTL_IB_MATCHING_TAGS + kind, size);
-        }
-        return;
-    }
-    mca_btl_ib_message_t *message = new_message(request, header_size, 0, &data_size);
-    memcpy(message->data, request->out.header, header_size);
-    if (kind > PML_IB_OFFER) {
+    size_t data_size = request->out.data_size;
+    mca_btl_ib_message_t *message
+        = new_message(request, request->out.header_size, offset, &data_size);
+    memcpy(message->data, request->out.header, request->out.header_size);
+    if (kind >= PML_IB_PAUSE && kind <= PML_IB_CLEAR) {
         /* The sender waits for these, and a receive does not wait for them to leave. */
         unsigned flags = BTL_IB_URGENT | (kind <= PML_IB_RESUME ? BTL_IB_DISPENSABLE : 0);
         (void) mca_pml_ib.core.send(peer->endpoint, message, BTL_IB_MATCHING_TAGS + kind, flags);
     } else if (send_and_wait(request, message, kind, on_message_posted)) {
         peer->waiting_bytes += data_size;
+    }
+}
+
+void mca_pml_ib_core_send(mca_pml_ib_request_t *request)
+{
+    if (!send_at_once(request, 0)) {
+        send_later(request, 0);
+    }
+}
+
+bool mca_pml_ib_core_send_eager(mca_pml_ib_request_t *request)
+{
+    mca_btl_ib_endpoint_t *endpoint = request->peer->endpoint;
+    size_t size = request->out.header_size + request->out.data_size;
+    if (send_at_once(request, 0)) {
+        return true;
+    }
+    if (size > BTL_IB_LONGEST_IN_BATCH) {
+        send_later(request, 0);
+        return true;
+    }
+    mca_btl_ib_message_t *batch = mca_btl_ib_open_batch(endpoint, size);
+    write_out(request, 0,
+              mca_pml_ib_join_batch(
+                  request, NULL != batch ? batch : mca_pml_ib_start_batch(endpoint), size));
+    return false;
+}
+
+void mca_pml_ib_core_send_halves(mca_pml_ib_request_t *request)
+{
+    uint32_t size = request->size;
+    memcpy(request->out.header + request->out.header_size, &size, sizeof(size));
+    request->out.header_size += sizeof(size);
+    request->out.kind = PML_IB_HALF;
+    for (uint32_t offset = 0; offset < size; offset += request->out.data_size) {
+        request->out.data_size = 0 == offset ? size - size / 2 : size / 2;
+        if (!send_at_once(request, offset)) {
+            send_later(request, offset);
+        }
     }
 }
 

@@ -6,6 +6,11 @@
 
 /* Sends the request's `out`. A send has a further step until the adapter has the message. */
 void mca_pml_ib_core_send(mca_pml_ib_request_t *request);
+/* The same for an eager message. Returns false if it has joined a batch, which takes over the
+ * caller's step. */
+bool mca_pml_ib_core_send_eager(mca_pml_ib_request_t *request);
+/* For a contiguous eager message of up to twice the limit. */
+void mca_pml_ib_core_send_halves(mca_pml_ib_request_t *request);
 /* Sends fragments of the peer's streams, now and whenever there is room. */
 void mca_pml_ib_core_stream(mca_pml_ib_peer_t *peer);
 mca_btl_ib_message_t *mca_pml_ib_start_batch(mca_btl_ib_endpoint_t *endpoint);

@@ -78,7 +78,8 @@ __attribute__((noinline)) static int receive_and_wait(void *buffer, size_t count
                                         : NULL;
     ompi_request_t *request;
     (void) mca_pml_ib_irecv(buffer, count, datatype, source, tag, comm, &request);
-    return mca_pml_ib_wait((mca_pml_ib_request_t *) request, peer, status);
+    return mca_pml_ib_wait((mca_pml_ib_request_t *) request, NULL != peer && NULL != peer->endpoint,
+                           status);
 }
 
 int mca_pml_ib_recv(void *buffer, size_t count, ompi_datatype_t *datatype, int source, int tag,
@@ -141,7 +142,7 @@ static bool look(int source, int tag, ompi_communicator_t *comm, ompi_message_t 
     if (NULL != claimed) {
         mca_pml_ib_claim(comm->c_pml_comm, message);
         OBJ_RETAIN(comm);
-        *claimed = mca_pml_ib_check_allocation(opal_free_list_get_st(&ompi_message_free_list));
+        *claimed = mca_btl_ib_check_allocation(opal_free_list_get_st(&ompi_message_free_list));
         (*claimed)->comm = comm;
         (*claimed)->req_ptr = message;
         (*claimed)->peer = arrival->envelope.source;
@@ -216,5 +217,5 @@ int mca_pml_ib_mrecv(void *buffer, size_t count, ompi_datatype_t *datatype,
 {
     ompi_request_t *request;
     (void) mca_pml_ib_imrecv(buffer, count, datatype, claimed, &request);
-    return mca_pml_ib_wait((mca_pml_ib_request_t *) request, NULL, status);
+    return mca_pml_ib_wait((mca_pml_ib_request_t *) request, false, status);
 }

@@ -44,7 +44,7 @@ static void construct(mca_pml_ib_request_t *request)
     int id = opal_pointer_array_add(&by_id, request);
     request->id = id;
     if (id < 0) {
-        mca_pml_ib_out_of_memory();
+        mca_btl_ib_out_of_memory();
     }
 }
 
@@ -81,12 +81,12 @@ void mca_pml_ib_requests_open(void)
 {
     OBJ_CONSTRUCT(&by_id, opal_pointer_array_t);
     if (OPAL_SUCCESS != opal_pointer_array_init(&by_id, 0, INT_MAX, 64 * PER_GROWTH)) {
-        mca_pml_ib_out_of_memory();
+        mca_btl_ib_out_of_memory();
     }
     open_list(&mca_pml_ib_requests, NULL);
     open_list(&mca_pml_ib_bare_requests, make_bare);
     mca_pml_ib_spare_request
-        = mca_pml_ib_check_allocation(opal_free_list_get_st(&mca_pml_ib_requests));
+        = mca_btl_ib_check_allocation(opal_free_list_get_st(&mca_pml_ib_requests));
 }
 
 /* A transport may yet refer to a request that the program has left unfinished, so then all stay. */
@@ -149,17 +149,14 @@ void mca_pml_ib_prepare_convertor(mca_pml_ib_request_t *request, const void *buf
 
 static size_t convert(mca_pml_ib_request_t *request, size_t offset, char *to, size_t size)
 {
-    struct iovec room = {to, size};
-    uint32_t count = 1;
     (void) opal_convertor_set_position(&request->convertor, &offset);
-    (void) opal_convertor_pack(&request->convertor, &room, &count, &size);
-    return size;
+    return mca_btl_ib_pack(&request->convertor, &(void *){to}, size);
 }
 
 size_t mca_pml_ib_pack(mca_pml_ib_request_t *request, size_t offset, char *to, size_t size)
 {
     if (!request->needs_convertor || 0 == size) {
-        mca_pml_ib_copy(to, (char *) ((uintptr_t) request->data + offset), size);
+        mca_btl_ib_copy(to, (char *) ((uintptr_t) request->data + offset), size);
         return size;
     }
     size_t packed = convert(request, offset, to, size);
@@ -176,7 +173,7 @@ size_t mca_pml_ib_pack(mca_pml_ib_request_t *request, size_t offset, char *to, s
 void mca_pml_ib_unpack(mca_pml_ib_request_t *request, size_t offset, const char *from, size_t size)
 {
     if (!request->needs_convertor || 0 == size) {
-        mca_pml_ib_copy((char *) ((uintptr_t) request->data + offset), from, size);
+        mca_btl_ib_copy((char *) ((uintptr_t) request->data + offset), from, size);
         return;
     }
     struct iovec data = {(void *) from, size};
@@ -282,11 +279,10 @@ void mca_pml_ib_complete_later(mca_pml_ib_request_t *request)
     mca_pml_ib_add_task(&request->task, run_completion);
 }
 
-int mca_pml_ib_wait(mca_pml_ib_request_t *request, const mca_pml_ib_peer_t *peer,
-                    ompi_status_public_t *status)
+int mca_pml_ib_wait(mca_pml_ib_request_t *request, bool is_on_core, ompi_status_public_t *status)
 {
     ompi_request_t *base = &request->super;
-    if (!opal_using_threads() && NULL != peer && NULL != peer->endpoint) {
+    if (is_on_core && !opal_using_threads()) {
         mca_pml_ib_poll_core(base);
     }
     int error = ompi_request_wait(&base, status);

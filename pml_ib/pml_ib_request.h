@@ -81,8 +81,7 @@ size_t mca_pml_ib_pack(mca_pml_ib_request_t *request, size_t offset, char *to, s
 void mca_pml_ib_unpack(mca_pml_ib_request_t *request, size_t offset, const char *from, size_t size);
 void mca_pml_ib_complete_later(mca_pml_ib_request_t *request);
 /* Without the lock. Polls until the request is complete, and frees it. Returns its error. */
-int mca_pml_ib_wait(mca_pml_ib_request_t *request, const mca_pml_ib_peer_t *peer,
-                    ompi_status_public_t *status);
+int mca_pml_ib_wait(mca_pml_ib_request_t *request, bool is_on_core, ompi_status_public_t *status);
 
 /* The request is held, but not started. */
 BTL_IB_INLINE mca_pml_ib_request_t *mca_pml_ib_request_for(ompi_communicator_t *comm, void *item)
@@ -97,14 +96,14 @@ BTL_IB_INLINE mca_pml_ib_request_t *mca_pml_ib_request_for(ompi_communicator_t *
 BTL_IB_INLINE mca_pml_ib_request_t *mca_pml_ib_request_new(ompi_communicator_t *comm)
 {
     return mca_pml_ib_request_for(
-        comm, mca_pml_ib_check_allocation(opal_free_list_get_st(&mca_pml_ib_requests)));
+        comm, mca_btl_ib_check_allocation(opal_free_list_get_st(&mca_pml_ib_requests)));
 }
 
 /* It is started. */
 BTL_IB_INLINE mca_pml_ib_request_t *mca_pml_ib_bare_request_new(void)
 {
     mca_pml_ib_request_t *request
-        = mca_pml_ib_check_allocation(opal_free_list_get_st(&mca_pml_ib_bare_requests));
+        = mca_btl_ib_check_allocation(opal_free_list_get_st(&mca_pml_ib_bare_requests));
     request->super.req_complete = REQUEST_PENDING;
     request->holders = 2;
     return request;
@@ -195,7 +194,7 @@ BTL_IB_INLINE void mca_pml_ib_fill(mca_pml_ib_request_t *request, int source, in
 {
     size = mca_pml_ib_accept(request, source, tag, size);
     if (OPAL_LIKELY(!request->needs_convertor)) {
-        mca_pml_ib_copy(request->data, data, size);
+        mca_btl_ib_copy(request->data, data, size);
     } else {
         mca_pml_ib_unpack(request, 0, data, size);
     }

@@ -33,15 +33,24 @@ static void send_or_offer(mca_pml_ib_request_t *request, int tag, bool is_synchr
     bool has_room
         = !peer->is_paused
           && MAX(peer->waiting_bytes, peer->unpolled_bytes) <= mca_pml_ib.unexpected_limit;
-    request->is_held_back = !has_room && !is_synchronous && request->size <= peer->eager_limit;
-    if (is_synchronous || !has_room || request->size > peer->eager_limit) {
+    /* Two packets cost less than to pin both buffers and wait for a read. */
+    bool may_halve = NULL != peer->endpoint && !request->needs_convertor;
+    bool is_eager = !is_synchronous && request->size <= (size_t) peer->eager_limit << may_halve;
+    request->is_held_back = is_eager && !has_room;
+    if (!is_eager || !has_room) {
         mca_pml_ib_offer(
             request, has_room && request->size + sizeof(mca_pml_ib_offer_t) <= peer->eager_limit);
         return;
     }
     request->out.kind = PML_IB_EAGER;
     request->out.data_size = request->size;
-    mca_pml_ib_transmit(request);
+    if (request->size > peer->eager_limit) {
+        mca_pml_ib_core_send_halves(request);
+    } else if (NULL == peer->endpoint) {
+        mca_pml_ib_btl_send(request);
+    } else if (!mca_pml_ib_core_send_eager(request)) {
+        return;
+    }
     mca_pml_ib_finish_step(request);
 }
 
@@ -105,22 +114,13 @@ __attribute__((noinline)) static int isend_any(const void *buffer, size_t count,
     return error;
 }
 
-BTL_IB_INLINE void write_eager(char *message, const mca_pml_ib_comm_t *comm, int tag,
-                               const char *data, size_t size)
-{
-    mca_pml_ib_envelope_t *envelope = (void *) message;
-    *envelope = comm->envelope;
-    envelope->tag = tag;
-    mca_pml_ib_copy((char *) (envelope + 1), data, size);
-}
-
 /* The shortest ways out, for a contiguous eager message. They release the lock. Each calls as
  * little as it can, and the next only as its last act, so that few registers have to be saved. */
 
 BTL_IB_INLINE int send_now(const mca_pml_ib_peer_t *peer, int tag, const char *data, size_t size,
                            char *message)
 {
-    write_eager(message, peer->comm, tag, data, size);
+    mca_pml_ib_write_eager(message, peer->comm, tag, data, size);
     mca_pml_ib.core.commit(peer->endpoint, BTL_IB_MATCHING_TAGS + PML_IB_EAGER,
                            sizeof(mca_pml_ib_envelope_t) + size);
     PML_IB_UNLOCK();
@@ -134,8 +134,9 @@ __attribute__((noinline)) static int send_in_batch(const mca_pml_ib_peer_t *peer
 {
     mca_pml_ib_request_t *request = mca_pml_ib_bare_request_new();
     *result = &request->super;
-    write_eager(mca_pml_ib_join_batch(request, batch, sizeof(mca_pml_ib_envelope_t) + size),
-                peer->comm, tag, data, size);
+    mca_pml_ib_write_eager(
+        mca_pml_ib_join_batch(request, batch, sizeof(mca_pml_ib_envelope_t) + size), peer->comm,
+        tag, data, size);
     PML_IB_UNLOCK();
     return OMPI_SUCCESS;
 }
@@ -232,7 +233,8 @@ __attribute__((noinline)) static int wait_for_send(ompi_request_t *request,
     if (OPAL_UNLIKELY(((mca_pml_ib_request_t *) request)->is_held_back)) {
         wait_while_paused(request, rank);
     }
-    return mca_pml_ib_wait((mca_pml_ib_request_t *) request, peer, MPI_STATUS_IGNORE);
+    return mca_pml_ib_wait((mca_pml_ib_request_t *) request, NULL != peer->endpoint,
+                           MPI_STATUS_IGNORE);
 }
 
 int mca_pml_ib_send(const void *buffer, size_t count, ompi_datatype_t *datatype, int rank, int tag,

@@ -48,12 +48,12 @@ void mca_pml_ib_unexpected_close(void)
 mca_pml_ib_message_t *mca_pml_ib_message_copy(const mca_pml_ib_arrival_t *arrival)
 {
     unsigned size_class = class_of(arrival->rest_size);
-    mca_pml_ib_message_t *message = mca_pml_ib_check_allocation(
+    mca_pml_ib_message_t *message = mca_btl_ib_check_allocation(
         size_class < CLASSES ? (void *) opal_free_list_get_st(&classes[size_class])
                              : malloc(memory_for(arrival->rest_size)));
     message->arrival = *arrival;
     message->arrival.rest = message->bytes;
-    mca_pml_ib_copy(message->bytes, arrival->rest, arrival->rest_size);
+    mca_btl_ib_copy(message->bytes, arrival->rest, arrival->rest_size);
     return message;
 }
 

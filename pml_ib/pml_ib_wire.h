@@ -8,6 +8,7 @@
  *   CLEAR          reply
  *   DATA           fragment, data
  *   WRITTEN        fragment
+ *   HALF           envelope, the 32-bit size of the whole, data
  *
  * A communicator's long name follows the envelope. On a BTL, a 32-bit number precedes the message.
  */
@@ -25,6 +26,7 @@ typedef enum {
     PML_IB_CLEAR,   /* a receive has matched the offer, and wants fragments */
     PML_IB_DATA,    /* one of those */
     PML_IB_WRITTEN, /* the same, but a put has brought the data */
+    PML_IB_HALF,    /* of an eager message; only on the core, where the other half comes next */
     PML_IB_KINDS
 } mca_pml_ib_kind_t;
 

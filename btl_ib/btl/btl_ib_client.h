@@ -49,4 +49,18 @@ mca_btl_ib_give_up(const char *format, ...)
     _exit(EXIT_FAILURE);
 }
 
+__attribute__((cold, noreturn)) static inline void mca_btl_ib_out_of_memory(void)
+{
+    mca_btl_ib_give_up("is out of memory; run fewer ranks per host.");
+}
+
+/* A handler has no caller to return an error to, and its peer would wait for ever. */
+BTL_IB_INLINE void *mca_btl_ib_check_allocation(void *memory)
+{
+    if (OPAL_UNLIKELY(NULL == memory)) {
+        mca_btl_ib_out_of_memory();
+    }
+    return memory;
+}
+
 #endif

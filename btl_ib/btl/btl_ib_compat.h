@@ -44,6 +44,17 @@ BTL_IB_INLINE bool mca_btl_ib_is_plain(const opal_convertor_t *convertor)
     return !opal_convertor_need_buffers(convertor);
 }
 
+/* Returns the bytes packed. With `to` pointing at NULL nothing is copied, and it is set to where
+ * the data lies. */
+static inline size_t mca_btl_ib_pack(opal_convertor_t *convertor, void **to, size_t size)
+{
+    struct iovec space = {.iov_base = *to, .iov_len = size};
+    uint32_t count = 1;
+    (void) opal_convertor_pack(convertor, &space, &count, &size);
+    *to = space.iov_base;
+    return size;
+}
+
 /* Whether the job was started with ULFM, and so wants to outlive a failed process. */
 static inline bool mca_btl_ib_tolerates_faults(void)
 {

@@ -3,9 +3,7 @@
 #include <sys/param.h>
 
 enum {
-    /* Below this, a copy takes no more memory than a reference. */
-    SMALLEST_REFERENCE = 256,
-    LONGEST_BACKLOG = 32 << 20,
+    LONGEST_BACKLOG = 32 << 20
 };
 
 typedef struct {
@@ -109,7 +107,8 @@ mca_btl_base_descriptor_t *mca_btl_ib_prepare_src(mca_btl_base_module_t *module,
     bool refused = waits && !(flags & MCA_BTL_DES_FLAGS_PRIORITY)
                    && mca_btl_ib_backlog_bytes(endpoint) > 0
                    && mca_btl_ib_backlog_bytes(NULL) > LONGEST_BACKLOG;
-    bool by_reference = waits && wanted >= SMALLEST_REFERENCE && mca_btl_ib_is_plain(convertor);
+    bool is_plain = wanted >= BTL_IB_SHORTEST_TAIL && mca_btl_ib_is_plain(convertor);
+    bool by_reference = waits && is_plain;
     mca_btl_base_descriptor_t *descriptor
         = refused ? NULL
                   : mca_btl_ib_descriptor_new(endpoint, order,
@@ -119,11 +118,13 @@ mca_btl_base_descriptor_t *mca_btl_ib_prepare_src(mca_btl_base_module_t *module,
         return NULL;
     }
     mca_btl_ib_message_t *message = message_of(descriptor);
-    void *data = by_reference ? NULL : message->data + reserve;
+    void *data = is_plain ? NULL : message->data + reserve;
     *size = wanted > 0 ? mca_btl_ib_pack(convertor, &data, wanted) : 0;
     if (by_reference) {
         message->tail = data;
         message->tail_size = *size;
+    } else if (is_plain) {
+        mca_btl_ib_copy(message->data + reserve, data, *size);
     }
     descriptor->des_segments->seg_len = reserve + *size;
     return descriptor;

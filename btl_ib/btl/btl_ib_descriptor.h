@@ -21,15 +21,4 @@ int mca_btl_ib_send_descriptor(mca_btl_base_module_t *module, mca_btl_ib_btl_end
 mca_btl_base_descriptor_t *mca_btl_ib_descriptor_new(mca_btl_ib_endpoint_t *endpoint, uint8_t order,
                                                      size_t size, uint32_t flags);
 
-/* Returns the bytes packed. With `to` pointing at NULL nothing is copied, and it is set to where
- * the data lies. */
-static inline size_t mca_btl_ib_pack(opal_convertor_t *convertor, void **to, size_t size)
-{
-    struct iovec space = {.iov_base = *to, .iov_len = size};
-    uint32_t count = 1;
-    (void) opal_convertor_pack(convertor, &space, &count, &size);
-    *to = space.iov_base;
-    return size;
-}
-
 #endif

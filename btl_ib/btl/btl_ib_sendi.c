@@ -2,17 +2,6 @@
 
 #include "btl_ib/btl/btl_ib_descriptor.h"
 
-/* Copies 8 to 16 bytes, as of ob1's header, by two overlapping moves instead of a call. */
-BTL_IB_INLINE void copy(char *to, const char *from, size_t size)
-{
-    if (OPAL_LIKELY(size - 8 <= 8)) {
-        memcpy(to, from, 8);
-        memcpy(to + size - 8, from + size - 8, 8);
-    } else {
-        memcpy(to, from, size);
-    }
-}
-
 __attribute__((noinline)) static void pack(opal_convertor_t *convertor, void *to, size_t size)
 {
     (void) mca_btl_ib_pack(convertor, &to, size);
@@ -36,12 +25,12 @@ int mca_btl_ib_sendi(mca_btl_base_module_t *module, mca_btl_ib_btl_endpoint_t *b
         BTL_IB_UNLOCK();
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
-    copy(message, header, header_size);
+    mca_btl_ib_copy(message, header, header_size);
     /* Without a payload, there may be no convertor. */
     if (payload_size > 0 && OPAL_LIKELY(mca_btl_ib_is_plain(convertor))) {
         void *payload;
         opal_convertor_get_current_pointer(convertor, &payload);
-        copy(message + header_size, payload, payload_size);
+        mca_btl_ib_copy(message + header_size, payload, payload_size);
     } else if (payload_size > 0) {
         pack(convertor, message + header_size, payload_size);
     }

@@ -7,7 +7,7 @@
 #include <stddef.h>
 
 enum {
-    BTL_IB_WIRE_VERSION = 2,
+    BTL_IB_WIRE_VERSION = 3,
     BTL_IB_LARGEST_BUFFER = (1 << 20) + 64,
     BTL_IB_FEWEST_CREDITS = 4,
     BTL_IB_MAX_IPS = 7,

@@ -148,6 +148,8 @@ static void spoil_matching(mca_btl_ib_header_t *header, struct ibv_sge *sge)
         envelope->source = UNKNOWN_RANK;
     } else if (PML_IB_OFFER == kind && is("pml_offer")) {
         sge->length = sizeof(*header) + sizeof(*envelope) + sizeof(mca_pml_ib_offer_t) - 1;
+    } else if (PML_IB_HALF == kind && is("pml_half")) {
+        --sge->length;
     } else if (PML_IB_DONE == kind && is("pml_reply")) {
         reply->send_id = INT32_MAX;
     } else if (PML_IB_CLEAR == kind && is("pml_wanted")) {

@@ -15,7 +15,7 @@ enum {
     TAG_LAST = 1000,
 };
 
-static const size_t sizes[] = {0, 8, 200, 3000, 8100, 20000, 300 * KIB};
+static const size_t sizes[] = {0, 8, 200, 3000, 8100, 12001, 20000, 300 * KIB};
 
 /* Returns once all that the previous rank has sent so far is here. */
 static void await_earlier_messages(void)
@@ -329,44 +329,59 @@ static void buffered_restart(void)
     free(attached);
 }
 
-/* For a job whose pml_ib_unexpected_limit is 1 MiB. The second round shows that it starts afresh.
- */
+enum {
+    FLOOD = 12000,
+    FLOOD_SIZE = 4000
+};
+
+/* Without `polls`, nothing but the sends themselves can make this rank poll. */
+static void send_flood(const unsigned char *data, MPI_Request *sends, bool polls)
+{
+    for (int i = 0; i < FLOOD; ++i) {
+        MPI_Isend(data, FLOOD_SIZE, MPI_BYTE, job_layout.next, 0, job.comm, &sends[i]);
+        if (polls) {
+            make_progress();
+        }
+    }
+    await_earlier_messages();
+    int done = 0;
+    for (int i = 0, is_done; i < FLOOD; ++i) {
+        MPI_Test(&sends[i], &is_done, MPI_STATUS_IGNORE);
+        done += is_done;
+    }
+    EXPECT(done * FLOOD_SIZE > 800000 && done < FLOOD / 2,
+           "%d sends ended before their receives began", done);
+    MPI_Barrier(job.comm);
+    MPI_Waitall(FLOOD, sends, MPI_STATUSES_IGNORE);
+}
+
+static void receive_flood(count_t memory_before)
+{
+    await_earlier_messages();
+    count_t growth = process_status_bytes("RssAnon") - memory_before;
+    verdict_note("growth=%llu ", growth);
+    EXPECT(growth < (count_t) FLOOD * FLOOD_SIZE / 2, "memory grew by %llu bytes", growth);
+    MPI_Barrier(job.comm);
+    for (int i = 0; i < FLOOD; ++i) {
+        receive_checked(job_layout.previous, 0, FLOOD_SIZE, 0);
+    }
+}
+
+/* For two ranks whose pml_ib_unexpected_limit is 1 MiB. Only one sends, since waiting sends take
+ * memory too. The second round shows that the limit starts afresh. */
 static void bounded(void)
 {
-    enum {
-        FLOOD = 12000
-    };
-    /* As long as is eager on the route, so that the data outweighs this rank's own waiting sends.
-     */
-    const int size = options.without_ib ? 4000 : 8000;
+    const int size = FLOOD_SIZE;
     MPI_Request *sends = allocate(FLOOD, sizeof(MPI_Request));
     unsigned char *data = buffer_new(size, 0);
     payload_fill(data, size, job.rank, 0);
     count_t before = process_status_bytes("RssAnon");
     for (int round = 0; round < 2; ++round) {
-        for (int i = 0; i < FLOOD; ++i) {
-            MPI_Isend(data, size, MPI_BYTE, job_layout.next, 0, job.comm, &sends[i]);
-            /* In the second round, nothing but the sends themselves can make this rank poll. */
-            if (0 == round) {
-                make_progress();
-            }
+        if (0 == job.rank) {
+            send_flood(data, sends, 0 == round);
+        } else {
+            receive_flood(before);
         }
-        await_earlier_messages();
-        int done = 0;
-        for (int i = 0, is_done; i < FLOOD; ++i) {
-            MPI_Test(&sends[i], &is_done, MPI_STATUS_IGNORE);
-            done += is_done;
-        }
-        count_t growth = process_status_bytes("RssAnon") - before;
-        EXPECT(done * size > 800000 && done < FLOOD / 2,
-               "%d sends ended before their receives began", done);
-        verdict_note("sent=%d growth=%llu ", done, growth);
-        EXPECT(growth < (count_t) FLOOD * size * 2 / 3, "memory grew by %llu bytes", growth);
-        MPI_Barrier(job.comm);
-        for (int i = 0; i < FLOOD; ++i) {
-            receive_checked(job_layout.previous, 0, size, 0);
-        }
-        MPI_Waitall(FLOOD, sends, MPI_STATUSES_IGNORE);
         MPI_Barrier(job.comm);
     }
     buffer_free(data, size);
