@@ -129,7 +129,7 @@ typedef struct mca_btl_ib_watcher {
 void mca_btl_ib_watch_peers(mca_btl_ib_watcher_t *watcher);
 
 /* Without the lock, on an MPI thread. Returns the same endpoint for the same process every time,
- * or NULL if no path leads there. The first use of an endpoint connects it. */
+ * or NULL if no path leads there. Nothing is connected yet. */
 mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_get(opal_process_name_t name);
 /* With or without the lock. */
 opal_process_name_t mca_btl_ib_endpoint_name(const mca_btl_ib_endpoint_t *endpoint);
@@ -299,6 +299,19 @@ BTL_IB_INLINE void mca_btl_ib_copy(char *to, const char *from, size_t size)
         memcpy(to + size - 4, from + size - 4, 4);
     } else if (size > 0) {
         mca_btl_ib_copy_in_pieces(to, from, size);
+    }
+}
+
+/* For a window. A word goes by one load and one store, without a call. The C library may store it
+ * twice. */
+BTL_IB_INLINE void mca_btl_ib_copy_once(void *to, const void *from, size_t size)
+{
+    if (8 == size) {
+        memcpy(to, from, 8);
+    } else if (4 == size) {
+        memcpy(to, from, 4);
+    } else {
+        memmove(to, from, size);
     }
 }
 

@@ -315,8 +315,8 @@ static int compare_and_swap(const void *origin, const void *compare, void *resul
                       || !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS))) {
         return MPI_ERR_TYPE;
     }
-    mca_osc_ib_copy(both, origin, size);
-    mca_osc_ib_copy(both + size, compare, size);
+    mca_btl_ib_copy_once(both, origin, size);
+    mca_btl_ib_copy_once(both + size, compare, size);
     return accumulate_any(CALL(NULL), NULL, BUFFER(both, 2, type), BUFFER(result, 1, type));
 }
 

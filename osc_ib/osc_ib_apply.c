@@ -52,8 +52,8 @@ BTL_IB_INLINE void copy_runs(char *base, const mca_osc_ib_update_t *update, char
          ++run) {
         uintptr_t at = (uintptr_t) base + (uintptr_t) run->offset;
         for (unsigned i = 0; i < run->count; ++i, at += run->stride, packed += run->length) {
-            mca_osc_ib_copy(into_window ? (char *) at : packed, into_window ? packed : (char *) at,
-                            run->length);
+            mca_btl_ib_copy_once(into_window ? (char *) at : packed,
+                                 into_window ? packed : (char *) at, run->length);
         }
     }
 }

@@ -82,23 +82,11 @@ static inline void *mca_osc_ib_cursor_take(mca_osc_ib_cursor_t *cursor, size_t s
     return (void *) at;
 }
 
-/* A word goes by one load and one store, without a call. The C library may store it twice. */
-BTL_IB_INLINE void mca_osc_ib_copy(void *to, const void *from, size_t size)
-{
-    if (8 == size) {
-        memcpy(to, from, 8);
-    } else if (4 == size) {
-        memcpy(to, from, 4);
-    } else {
-        memmove(to, from, size);
-    }
-}
-
 static inline void mca_osc_ib_cursor_read(mca_osc_ib_cursor_t *cursor, char *to, size_t size)
 {
     for (size_t length; size > 0; to += length, size -= length) {
         length = mca_osc_ib_cursor_peek(cursor, size);
-        mca_osc_ib_copy(to, mca_osc_ib_cursor_take(cursor, length), length);
+        mca_btl_ib_copy_once(to, mca_osc_ib_cursor_take(cursor, length), length);
     }
 }
 
@@ -107,7 +95,7 @@ static inline void mca_osc_ib_cursor_write(mca_osc_ib_cursor_t *cursor, const ch
 {
     for (size_t length; size > 0; from += length, size -= length) {
         length = mca_osc_ib_cursor_peek(cursor, size);
-        mca_osc_ib_copy(mca_osc_ib_cursor_take(cursor, length), from, length);
+        mca_btl_ib_copy_once(mca_osc_ib_cursor_take(cursor, length), from, length);
     }
 }
 

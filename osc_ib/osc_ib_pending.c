@@ -60,7 +60,7 @@ bool mca_osc_ib_on_reply(mca_osc_ib_peer_t *peer, const mca_osc_ib_header_t *hea
         return false;
     }
     if (NULL != first->result) {
-        mca_osc_ib_copy(first->result, header + 1, size);
+        mca_btl_ib_copy_once(first->result, header + 1, size);
     } else if (size > 0) {
         mca_osc_ib_cursor_write(&first->request->result, (const char *) (header + 1), size);
     }

@@ -28,7 +28,7 @@ __attribute__((noinline)) static void finish_with_result(mca_osc_ib_slot_t *slot
     /* After a failure the program has had its buffer back. */
     if (NULL != pending->result && !pending->completion.failed
         && !pending->peer->window->is_closed) {
-        mca_osc_ib_copy(pending->result, slot->operation.local, pending->size);
+        mca_btl_ib_copy_once(pending->result, slot->operation.local, pending->size);
     }
     free_slot(slot);
     mca_osc_ib_rdma_finish(pending);

@@ -43,7 +43,7 @@ BTL_IB_INLINE void mca_osc_ib_stage(mca_osc_ib_peer_t *peer, uintptr_t offset, v
         peer->rdma.last_borrowing = peer->rdma.issued;
         mca_osc_ib_core.get(&slot->operation, size);
     } else {
-        mca_osc_ib_copy(slot->operation.local, local, size);
+        mca_btl_ib_copy_once(slot->operation.local, local, size);
         mca_osc_ib_core.put(&slot->operation, size);
     }
 }

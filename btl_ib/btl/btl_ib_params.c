@@ -41,6 +41,9 @@ static const param_t params[] = {
      "Whether each rank prints at finalize what each of its ports carried"},
     {SETTING(max_rails), NUMBER, "2", 1, BTL_IB_MAX_PORTS, NULL, OPAL_INFO_LVL_2,
      "Most ports over which a rank spreads a large transfer, from 1 to 4"},
+    {SETTING(max_connections), NUMBER, "auto", 0, 1000000, NULL, OPAL_INFO_LVL_2,
+     "Most reliable queue pairs of a rank; other peers get datagrams, or on iWARP take turns. "
+     "auto shares 16384 among a host's ranks, and 0 means datagrams only"},
     {SETTING(recovery_timeout), NUMBER, "60", 0, 1000000, NULL, OPAL_INFO_LVL_2,
      "Seconds to keep looking for a path to a peer before ending the job; 0 turns recovery off"},
     {SETTING(connect), METHOD, "auto", 0, 1, NULL, OPAL_INFO_LVL_3,
@@ -61,6 +64,8 @@ static const param_t params[] = {
      "Times that the adapter resends before a connection counts as failed, from 0 to 7"},
     {SETTING(use_srq), SWITCH, "1", 0, 1, NULL, OPAL_INFO_LVL_5,
      "Whether peers share one receive queue where the adapter can; 0 gives each its own"},
+    {SETTING(use_datagrams), SWITCH, "1", 0, 1, NULL, OPAL_INFO_LVL_5,
+     "Whether peers without a connection are reached over UD; 0 has them wait for one"},
     {SETTING(max_rings), NUMBER, "8", 0, BTL_IB_MAX_RINGS, NULL, OPAL_INFO_LVL_5,
      "Most peers, from 0 to 64, whose small messages come by RDMA write into a polled ring"},
     {SETTING(relaxed_ordering), SWITCH, "auto", 0, 1, NULL, OPAL_INFO_LVL_5,

@@ -3,6 +3,8 @@
 #include "btl_ib/connect/btl_ib_liveness.h"
 #include "btl_ib/connect/btl_ib_paths.h"
 #include "btl_ib/connect/btl_ib_probe.h"
+#include "btl_ib/connect/btl_ib_budget.h"
+#include "btl_ib/connect/btl_ib_events.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -115,11 +117,11 @@ void mca_btl_ib_on_request(mca_btl_ib_request_t *request)
         return;
     }
     mca_btl_ib_peer_t *peer = mca_btl_ib_peer_get((opal_process_name_t){heard->jobid, heard->vpid});
-    if (NULL == peer) {
+    if (NULL == peer || NULL == mca_btl_ib_lanes_of(peer)) {
         reject(request, BTL_IB_REJECTED_FAILED, ENOMEM);
         return;
     }
-    if (heard->leaving || mca_btl_ib_listeners.leaving || peer->gone) {
+    if (mca_btl_ib_listeners.leaving || peer->gone) {
         reject(request, BTL_IB_REJECTED_GONE, 0);
         mca_btl_ib_peer_left(peer);
         return;
@@ -130,13 +132,18 @@ void mca_btl_ib_on_request(mca_btl_ib_request_t *request)
         return;
     }
     peer->buffer_size = heard->buffer_size;
-    mca_btl_ib_lane_t *lane = BTL_IB_LANE_MESSAGES == heard->lane ? &peer->lanes[heard->lane]
-                                                                  : &peer->served[heard->lane];
+    mca_btl_ib_lane_t *lane
+        = &peer->lanes[heard->lane
+                       + (mca_btl_ib_lane_is_one_way(peer, heard->lane) ? BTL_IB_LANES : 0)];
     const mca_btl_ib_method_t *method = request->listener->method;
     mca_btl_ib_verdict_t verdict
         = mca_btl_ib_judge_request(&lane->attempts, heard->attempt, standing_of(lane));
     mca_btl_ib_cause_t cause;
-    if (BTL_IB_DO_ACCEPT == verdict) {
+    if (BTL_IB_DO_ACCEPT == verdict && !mca_btl_ib_budget_allows(lane, heard->is_needed)) {
+        reject(request, BTL_IB_REJECTED_FULL, 0);
+        peer->needs_room = heard->is_needed && BTL_IB_LANE_MESSAGES == heard->lane;
+        mca_btl_ib_announce_peer(peer);
+    } else if (BTL_IB_DO_ACCEPT == verdict) {
         if (0 != accept_request(request, lane, &cause)) {
             reject(request, BTL_IB_REJECTED_FAILED, cause.error);
         }

@@ -28,7 +28,7 @@ static void leave_port(const mca_btl_ib_port_t *port)
                 mca_btl_ib_abandon_path(peer, i, (mca_btl_ib_cause_t){"the port went down", 0});
             }
         }
-        if (peer->pairing.path_count > 1 && !mca_btl_ib_listeners.leaving) {
+        if (peer->pairing.path_count > 1) {
             mca_btl_ib_notify(peer);
         }
     }

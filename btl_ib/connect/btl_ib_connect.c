@@ -12,8 +12,6 @@
 #include <sys/random.h>
 #include <time.h>
 
-#define LEAVE_TIME (2 * BTL_IB_SECOND)
-
 static mca_btl_ib_listeners_t *const listeners = &mca_btl_ib_listeners;
 static int liveness_fd = -1;
 
@@ -128,7 +126,7 @@ static bool has_parked(void)
 /* Requests are still answered meanwhile, or ranks could wait for each other in a circle. */
 static void wait_briefly_while(bool (*condition)(void))
 {
-    mca_btl_ib_time_t deadline = mca_btl_ib_now() + LEAVE_TIME;
+    mca_btl_ib_time_t deadline = mca_btl_ib_now() + BTL_IB_LEAVE_TIME;
     while (condition() && mca_btl_ib_now() < deadline) {
         nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
         mca_btl_ib_connect_poll();
@@ -139,11 +137,6 @@ void mca_btl_ib_connect_leave(void)
 {
     listeners->leaving = true;
     mca_btl_ib_initiate_cancel();
-    /* A peer that hears this drops its connections to us, which it would otherwise try to mend. */
-    for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
-        mca_btl_ib_notify(peer);
-    }
-    wait_briefly_while(mca_btl_ib_is_initiating);
     mca_btl_ib_liveness_say_goodbye();
     wait_briefly_while(mca_btl_ib_liveness_is_asking);
     for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {

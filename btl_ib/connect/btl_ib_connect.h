@@ -7,6 +7,9 @@
 
 #include <poll.h>
 
+/* The longest that each step of leaving may take. */
+#define BTL_IB_LEAVE_TIME (2 * BTL_IB_SECOND)
+
 enum {
     BTL_IB_MAX_CONNECT_FDS = BTL_IB_MAX_ADDRESSES + BTL_IB_MAX_PORTS + 1
 };
@@ -17,8 +20,8 @@ const mca_btl_ib_port_t *mca_btl_ib_connect_open(mca_btl_ib_record_t *record,
                                                  mca_btl_ib_cause_t *cause);
 /* Gets ready to answer requests, which with UD costs pinned memory. */
 int mca_btl_ib_connect_start(mca_btl_ib_cause_t *cause);
-/* Tells peers that this process is leaving, for a bounded time, and drops every connection. Their
- * events remain. */
+/* Says goodbye by TCP to the peers that have not heard it otherwise, and drops every connection.
+ * Their events remain. */
 void mca_btl_ib_connect_leave(void);
 /* Once every connection has been released. Also destroys the queues that they shared. */
 void mca_btl_ib_connect_close(void);

@@ -3,6 +3,7 @@
 #include "btl_ib/base/btl_ib_watchdog.h"
 #include "btl_ib/connect/btl_ib_events.h"
 #include "btl_ib/connect/btl_ib_listener.h"
+#include "btl_ib/connect/btl_ib_budget.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,13 +16,15 @@ enum {
 };
 
 mca_btl_ib_connection_t *mca_btl_ib_connections[BTL_IB_CONNECTION_BUCKETS];
-mca_btl_ib_connection_list_t mca_btl_ib_accepted, mca_btl_ib_parked;
+mca_btl_ib_connection_list_t mca_btl_ib_accepted, mca_btl_ib_closing, mca_btl_ib_parked,
+    mca_btl_ib_holders;
 mca_btl_ib_slab_t mca_btl_ib_scratch;
 
-/* The target of an RDMA lane posts nothing, so the layers above never hear of it. */
+/* The target of a one-way lane posts nothing, so the layers above never hear of it. */
 static bool is_served(const mca_btl_ib_connection_t *connection)
 {
-    return !connection->initiator && BTL_IB_LANE_MESSAGES != connection->lane_index;
+    return !connection->initiator
+           && mca_btl_ib_lane_is_one_way(connection->peer, connection->lane_index);
 }
 
 /* Differs between connections, so that a late packet of an old one fits no new one. */
@@ -29,6 +32,25 @@ static uint32_t first_psn(void)
 {
     static uint32_t count;
     return (uint32_t) (++count + mca_btl_ib_now()) * 2654435761U >> 8;
+}
+
+/* Either end posts on a rail. Its one receive is for the ready-to-use packet. */
+static int prepare_rail(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t *cause)
+{
+    struct ibv_qp_attr attr
+        = {.qp_access_flags
+           = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ
+             | (mca_btl_ib_has_atomics(connection->device) ? IBV_ACCESS_REMOTE_ATOMIC : 0),
+           .qp_state = IBV_QPS_INIT};
+    if (!connection->device->iwarp) {
+        (void) ibv_modify_qp(connection->qp.verbs, &attr, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS);
+    }
+    struct ibv_sge byte = {(uintptr_t) mca_btl_ib_scratch.base, 1,
+                           mca_btl_ib_scratch.region.lkeys[connection->device->index]};
+    struct ibv_recv_wr request = {.wr_id = BTL_IB_WORK_RECEIVE, .sg_list = &byte, .num_sge = 1},
+                       *refused;
+    int error = connection->initiator ? 0 : ibv_post_recv(connection->qp.verbs, &request, &refused);
+    return 0 == error ? 0 : mca_btl_ib_failed(cause, "ibv_post_recv", abs(error));
 }
 
 static int create_qp(mca_btl_ib_connection_t *connection, bool may_share_receives,
@@ -50,12 +72,21 @@ static int create_qp(mca_btl_ib_connection_t *connection, bool may_share_receive
         return -1;
     }
     mca_btl_ib_qp_role_t role = BTL_IB_LANE_MESSAGES == connection->lane_index ? BTL_IB_QP_MESSAGES
-                                : connection->initiator && !notice             ? BTL_IB_QP_ORIGIN
+                                : !is_served(connection) && !notice            ? BTL_IB_QP_ORIGIN
                                                                                : BTL_IB_QP_TARGET;
     may_share_receives = may_share_receives && (address->wire.flags & BTL_IB_ADDRESS_HAS_SRQ);
     if (0
         != mca_btl_ib_qp_create(&connection->qp, address, role, may_share_receives, connection,
                                 cause)) {
+        if (ENOMEM == cause->error && BTL_IB_QP_MESSAGES == role) {
+            mca_btl_ib_budget_note_refusal();
+        }
+        return -1;
+    }
+    if (BTL_IB_QP_ORIGIN == role
+        && !mca_btl_ib_lane_is_one_way(connection->peer, connection->lane_index)
+        && 0 != prepare_rail(connection, cause)) {
+        mca_btl_ib_qp_destroy(&connection->qp);
         return -1;
     }
     connection->qp_number = connection->qp.verbs->qp_num;
@@ -147,9 +178,12 @@ void mca_btl_ib_connection_establish(mca_btl_ib_connection_t *connection)
     mca_btl_ib_fabric.totals.connections += 1;
     explain(connection);
 
-    if (!peer->was_connected) {
-        peer->was_connected = true;
-        mca_btl_ib_announce_peer(peer);
+    mca_btl_ib_note_contact(peer);
+    if (BTL_IB_LANE_MESSAGES == connection->lane_index) {
+        LIST_INSERT_HEAD(&mca_btl_ib_holders, connection, in_holders);
+        if (peer == mca_btl_ib_budget.promised) {
+            mca_btl_ib_budget.promised = NULL;
+        }
     }
     if (is_served(connection)) {
         connection->state = BTL_IB_READY;
@@ -174,7 +208,10 @@ void mca_btl_ib_connection_release(mca_btl_ib_connection_t *connection)
 {
     if (BTL_IB_CLOSED != connection->state) {
         connection->state = BTL_IB_CLOSED;
-        --connection->peer->connections;
+        mca_btl_ib_budget.draining -= NULL != connection->qp.verbs;
+        if (0 == --connection->peer->connections) {
+            mca_btl_ib_announce_peer(connection->peer);
+        }
     }
     if (connection->connect_is_out) {
         return;
@@ -225,14 +262,18 @@ static void discount_lifetime(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t lifetim
     }
 }
 
-void mca_btl_ib_connection_drop(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause)
+static void drop(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause)
 {
     /* Before any successor is confirmed, so that no write of this one lands later. */
     mca_btl_ib_qp_halt(&connection->qp);
     disconnect(connection);
-    if (BTL_IB_ACCEPTED == connection->state) {
+    if (BTL_IB_ACCEPTED == connection->state || connection->closing.active) {
         LIST_REMOVE(connection, in_state);
     }
+    if (connection->established && BTL_IB_LANE_MESSAGES == connection->lane_index) {
+        LIST_REMOVE(connection, in_holders);
+    }
+    mca_btl_ib_budget.draining += NULL != connection->qp.verbs;
     mca_btl_ib_time_t now = mca_btl_ib_now();
     if (connection->established) {
         discount_lifetime(connection->lane, now - connection->since);
@@ -249,5 +290,24 @@ void mca_btl_ib_connection_drop(mca_btl_ib_connection_t *connection, mca_btl_ib_
         mca_btl_ib_connection_release(connection);
     } else {
         mca_btl_ib_announce_connection(connection);
+    }
+}
+
+void mca_btl_ib_connection_drop(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause)
+{
+    if (!connection->closing.active) {
+        drop(connection, cause);
+        return;
+    }
+    mca_btl_ib_peer_t *peer = connection->peer;
+    for (mca_btl_ib_lane_t *lane = peer->lanes; lane < peer->lanes + BTL_IB_ALL_LANES; ++lane) {
+        lane->wanted = false;
+        lane->failing_since = 0;
+        if (NULL != lane->connection) {
+            lane->connection->was_closed = true;
+            mca_btl_ib_fabric.totals.closed_connections
+                += lane->connection->established && !peer->is_parting;
+            drop(lane->connection, cause);
+        }
     }
 }

@@ -25,6 +25,7 @@ struct mca_btl_ib_connection {
     mca_btl_ib_path_t path;
     bool initiator;       /* this end sent the request, and then the ready-to-use packet */
     bool established;     /* the handshake was completed */
+    bool was_closed;      /* it was dropped on purpose, so it is no loss */
     bool suspect;         /* its path has been given up: start no atomic on it */
     uint8_t peer_credits; /* 0 if the peer receives on an SRQ */
     mca_btl_ib_handshake_t sent;
@@ -39,6 +40,10 @@ struct mca_btl_ib_connection {
         uint32_t rkey;
         uint8_t posted, answered;
     } probe;
+    struct { /* of a message connection; see core/btl_ib_closing.h */
+        bool active, fin_sent, fin_heard, has_said_goodbye;
+        mca_btl_ib_time_t since;
+    } closing;
     struct {
         bool flushed;
         unsigned sweep;
@@ -50,7 +55,7 @@ struct mca_btl_ib_connection {
     /* iWARP can destroy neither id nor queue pair until a connect has ended. A connection that is
      * dropped before that is parked. */
     bool connect_is_out;
-    LIST_ENTRY(mca_btl_ib_connection) parked, in_state;
+    LIST_ENTRY(mca_btl_ib_connection) parked, in_state, in_holders;
 
     bool in_events;
     mca_btl_ib_connection_t *next_event;
@@ -58,8 +63,10 @@ struct mca_btl_ib_connection {
 
 typedef LIST_HEAD(, mca_btl_ib_connection) mca_btl_ib_connection_list_t;
 
-/* Those in the state BTL_IB_ACCEPTED, and those that are parked. */
-extern mca_btl_ib_connection_list_t mca_btl_ib_accepted, mca_btl_ib_parked;
+/* Those in the state BTL_IB_ACCEPTED, those that are closing, and those that are parked. */
+extern mca_btl_ib_connection_list_t mca_btl_ib_accepted, mca_btl_ib_closing, mca_btl_ib_parked;
+/* The established message connections. Each list has the newest first. */
+extern mca_btl_ib_connection_list_t mca_btl_ib_holders;
 /* A page for results that nobody reads. It exists from the first connection on. */
 extern mca_btl_ib_slab_t mca_btl_ib_scratch;
 
@@ -75,7 +82,8 @@ mca_btl_ib_qp_terms_t mca_btl_ib_connection_terms(const mca_btl_ib_connection_t 
 void mca_btl_ib_connection_establish(mca_btl_ib_connection_t *connection);
 /* From BTL_IB_ACCEPTED, when the peer's first packet arrives. */
 void mca_btl_ib_connection_confirm(mca_btl_ib_connection_t *connection);
-/* On to BTL_IB_DRAINING, with an event. One that cannot have completions is freed at once. */
+/* On to BTL_IB_DRAINING, with an event. One that cannot have completions is freed at once. One that
+ * is closing takes the peer's other connections with it. */
 void mca_btl_ib_connection_drop(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause);
 /* From BTL_IB_DRAINING, once its completions have been polled. */
 void mca_btl_ib_connection_release(mca_btl_ib_connection_t *connection);

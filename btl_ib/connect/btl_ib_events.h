@@ -7,8 +7,16 @@
 
 /* It has become BTL_IB_READY or BTL_IB_DRAINING. Whoever takes the second must release it. */
 void mca_btl_ib_announce_connection(mca_btl_ib_connection_t *connection);
-/* It has connected for the first time or is gone, or a lane has timed out or been refused. */
+/* Something in its state, or its traffic, may call for a decision. */
 void mca_btl_ib_announce_peer(mca_btl_ib_peer_t *peer);
+
+static inline void mca_btl_ib_note_contact(mca_btl_ib_peer_t *peer)
+{
+    if (!peer->in_contact) {
+        peer->in_contact = true;
+        mca_btl_ib_announce_peer(peer);
+    }
+}
 
 /* Each returns NULL when there is none. Connections come in the order of their events, so one is
  * known to have failed before its successor is known to be ready. */

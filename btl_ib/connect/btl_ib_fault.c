@@ -70,7 +70,7 @@ static void describe(mca_btl_ib_text_t *line, const mca_btl_ib_peer_t *peer,
 {
     if (NULL == port) {
         const mca_btl_ib_connection_t *messages
-            = NULL != peer ? peer->lanes[BTL_IB_LANE_MESSAGES].connection : NULL;
+            = NULL != peer ? mca_btl_ib_connection_on(peer, BTL_IB_LANE_MESSAGES) : NULL;
         port = NULL != messages ? messages->port : &mca_btl_ib_fabric.ports[0];
     }
     mca_btl_ib_append(line, "host %s rank %u port %s %s", mca_btl_ib_host(), OPAL_PROC_MY_NAME.vpid,

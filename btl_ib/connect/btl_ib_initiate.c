@@ -7,6 +7,7 @@
 #include "btl_ib/connect/btl_ib_liveness.h"
 #include "btl_ib/connect/btl_ib_paths.h"
 #include "btl_ib/connect/btl_ib_probe.h"
+#include "btl_ib/connect/btl_ib_budget.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -15,6 +16,12 @@
 #define FIRST_PAUSE   (10 * BTL_IB_MS)
 #define LONGEST_PAUSE BTL_IB_SECOND
 #define FIRST_REPEAT  (20 * BTL_IB_MS)
+#define ROOM_PAUSE    (BTL_IB_MS / 2)
+
+enum {
+    TRIES_WHILE_DRAINING = 6,
+    MOST_DOUBLINGS = 8,
+};
 
 static mca_btl_ib_lane_t *wanted;
 
@@ -24,6 +31,18 @@ static void forget_failure(mca_btl_ib_lane_t *lane, const mca_btl_ib_port_t *por
     lane->failure = (mca_btl_ib_failure_t){.cause.what = "each new connection fails in turn",
                                            .port = port,
                                            .detail = BTL_IB_SOME_DETAIL};
+}
+
+static bool has_datagrams(const mca_btl_ib_lane_t *lane)
+{
+    return 0 != mca_btl_ib_datagram_paths(lane->peer) && !mca_btl_ib_is_self(lane->peer);
+}
+
+static void do_without(mca_btl_ib_lane_t *lane)
+{
+    lane->wanted = false;
+    lane->peer->refused_lanes |= 1U << lane->index;
+    mca_btl_ib_announce_peer(lane->peer);
 }
 
 static void try_again_later(mca_btl_ib_lane_t *lane, mca_btl_ib_failure_t failure)
@@ -38,10 +57,30 @@ static void try_again_later(mca_btl_ib_lane_t *lane, mca_btl_ib_failure_t failur
     lane->tries += lane->tries < UINT8_MAX;
     lane->next_try = mca_btl_ib_now() + MIN(FIRST_PAUSE << MIN(lane->tries, 10), LONGEST_PAUSE);
     lane->wanted = BTL_IB_LANE_NOTICE != lane->index;
-    if (ENOMEM == failure.cause.error && mca_btl_ib_lane_is_optional(lane)) {
+    if (ENOMEM != failure.cause.error) {
+        return;
+    }
+    if (mca_btl_ib_lane_is_optional(lane)) {
+        do_without(lane);
+    } else if (has_datagrams(lane)) {
+        /* The queue pair of a lost connection is free once it has drained. */
+        lane->wanted &= NULL != lane->loss.port && lane->tries < TRIES_WHILE_DRAINING;
+    }
+}
+
+/* The budget is full, here or at the peer. */
+static void wait_for_room(mca_btl_ib_lane_t *lane)
+{
+    if (mca_btl_ib_lane_is_optional(lane)) {
+        do_without(lane);
+    } else if (has_datagrams(lane)) {
         lane->wanted = false;
-        lane->peer->refused_lanes |= 1U << lane->index;
-        mca_btl_ib_announce_peer(lane->peer);
+    } else {
+        /* Two full ranks can refuse each other, and must not do so in step for ever. */
+        mca_btl_ib_time_t now = mca_btl_ib_now();
+        mca_btl_ib_time_t spread = ROOM_PAUSE << MIN(lane->refusals, MOST_DOUBLINGS);
+        lane->next_try = now + ROOM_PAUSE + ((uint32_t) now * 2654435761U >> 8) % spread;
+        lane->waits_for_room = true;
     }
 }
 
@@ -93,6 +132,12 @@ static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
         lane->failure.port = port;
     }
     lane->tried_at = now;
+    if (!mca_btl_ib_budget_allows(lane, !has_datagrams(lane))) {
+        wait_for_room(lane);
+        peer->needs_room = lane->waits_for_room;
+        mca_btl_ib_announce_peer(peer);
+        return;
+    }
 
     /* An adapter without an SRQ may not retry for a missing buffer either, so it needs credits. */
     mca_btl_ib_cause_t cause;
@@ -106,9 +151,9 @@ static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
     }
     mca_btl_ib_handshake_t *request = &connection->sent;
     request->kind = BTL_IB_REQUEST;
-    request->attempt = ++lane->attempts.ours;
+    request->attempt = mca_btl_ib_next_attempt(lane);
     request->token = peer->token;
-    request->leaving = mca_btl_ib_listeners.leaving;
+    request->is_needed = !has_datagrams(lane);
     for (int i = 0; i < mca_btl_ib_fabric.port_count; ++i) {
         request->down_ports |= mca_btl_ib_fabric.ports[i].down << i;
     }
@@ -148,8 +193,12 @@ static bool has_addresses(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
 static void run_timer(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
 {
     mca_btl_ib_peer_t *peer = lane->peer;
-    if (!has_addresses(lane, now)) {
+    if (!has_addresses(lane, now) || (lane->waits_for_room && now < lane->next_try)) {
         return;
+    }
+    if (lane->waits_for_room) {
+        lane->waits_for_room = false;
+        lane->failing_since = MIN(lane->failing_since + now - lane->tried_at, now);
     }
     bool timed_out = BTL_IB_LANE_NOTICE != lane->index
                      && mca_btl_ib_has_timed_out(peer, lane->failing_since, mca_btl_ib_timeout());
@@ -183,6 +232,9 @@ void mca_btl_ib_initiate_timers(void)
         } else {
             lane->listed = false;
             *at = lane->next_wanted;
+            if (0 == lane->peer->connections) {
+                mca_btl_ib_announce_peer(lane->peer);
+            }
         }
     }
 }
@@ -199,13 +251,18 @@ void mca_btl_ib_initiate_cancel(void)
     }
 }
 
-void mca_btl_ib_connect(mca_btl_ib_lane_t *lane, bool anew)
+void mca_btl_ib_connect(mca_btl_ib_peer_t *peer, int index, bool anew)
 {
-    if (lane->peer->gone) {
-        mca_btl_ib_announce_peer(lane->peer);
+    if (peer->gone) {
+        mca_btl_ib_announce_peer(peer);
         return;
     }
-    if (lane->wanted) {
+    if (NULL == mca_btl_ib_lanes_of(peer)) {
+        mca_btl_ib_fault_of_malloc();
+        return;
+    }
+    mca_btl_ib_lane_t *lane = &peer->lanes[index];
+    if (lane->wanted || mca_btl_ib_listeners.leaving) {
         return;
     }
     mca_btl_ib_time_t now = mca_btl_ib_now();
@@ -220,7 +277,8 @@ void mca_btl_ib_connect(mca_btl_ib_lane_t *lane, bool anew)
         return; /* the peer was quicker */
     }
     lane->wanted = true;
-    lane->tries = 0;
+    lane->waits_for_room = false;
+    lane->tries = lane->refusals = 0;
     lane->next_try = now;
     if (!lane->listed) {
         lane->listed = true;
@@ -237,23 +295,23 @@ void mca_btl_ib_reconnect(mca_btl_ib_lane_t *lane, bool anew)
         mca_btl_ib_fault(lane->peer, lane->loss.port, "lost its connection, with recovery off, to",
                          lane->loss.cause, BTL_IB_CURE_FABRIC);
     } else {
-        mca_btl_ib_connect(lane, anew);
+        mca_btl_ib_connect(lane->peer, lane->index, anew);
     }
 }
 
 void mca_btl_ib_notify(mca_btl_ib_peer_t *peer)
 {
-    mca_btl_ib_lane_t *lane = &peer->lanes[BTL_IB_LANE_NOTICE];
-    if (!peer->was_connected || peer->gone || 0 == peer->pairing.path_count
+    if (0 == peer->connections || peer->gone || 0 == peer->pairing.path_count
         || mca_btl_ib_is_self(peer)) {
         return;
     }
+    mca_btl_ib_lane_t *lane = &peer->lanes[BTL_IB_LANE_NOTICE];
     if (NULL != lane->connection) {
         mca_btl_ib_connection_drop(lane->connection,
                                    (mca_btl_ib_cause_t){"a newer notice replaces it", 0});
     }
     lane->wanted = false;
-    mca_btl_ib_connect(lane, true);
+    mca_btl_ib_connect(peer, BTL_IB_LANE_NOTICE, true);
 }
 
 mca_btl_ib_connection_t *mca_btl_ib_awaiting(const mca_btl_ib_handshake_t *reply)
@@ -263,7 +321,7 @@ mca_btl_ib_connection_t *mca_btl_ib_awaiting(const mca_btl_ib_handshake_t *reply
     if (NULL == peer || BTL_IB_REQUEST == reply->kind || reply->token != peer->token) {
         return NULL;
     }
-    mca_btl_ib_connection_t *connection = peer->lanes[reply->lane].connection;
+    mca_btl_ib_connection_t *connection = mca_btl_ib_connection_on(peer, reply->lane);
     return NULL != connection && BTL_IB_CONNECTING == connection->state
                    && reply->attempt == connection->sent.attempt
                ? connection
@@ -276,7 +334,7 @@ static void finish(mca_btl_ib_connection_t *connection)
 {
     struct ibv_send_wr ready_to_use = {.wr_id = BTL_IB_WORK_SEND, .opcode = IBV_WR_SEND};
     struct ibv_send_wr *refused;
-    int error = BTL_IB_LANE_MESSAGES == connection->lane_index
+    int error = !mca_btl_ib_lane_is_one_way(connection->peer, connection->lane_index)
                     ? ibv_post_send(connection->qp.verbs, &ready_to_use, &refused)
                     : 0;
     if (0 != error) {
@@ -294,6 +352,11 @@ static void on_rejection(mca_btl_ib_connection_t *connection, const mca_btl_ib_h
     } else if (BTL_IB_LANE_NOTICE == connection->lane_index) {
         connection->lane->wanted = false;
         mca_btl_ib_connection_drop(connection, (mca_btl_ib_cause_t){"the peer has heard", 0});
+    } else if (BTL_IB_REJECTED_FULL == reply->reason) {
+        mca_btl_ib_lane_t *lane = connection->lane;
+        mca_btl_ib_connection_drop(connection, (mca_btl_ib_cause_t){"the peer has no room", 0});
+        lane->refusals += lane->refusals < UINT8_MAX;
+        wait_for_room(lane);
     } else if (BTL_IB_REJECTED_BUSY == reply->reason) {
         fail_attempt(connection,
                      (mca_btl_ib_failure_t){.cause.what = "the peer is connecting to this rank",

@@ -7,10 +7,10 @@
 /* Has the lane connected, unless it is or soon will be. An event tells the outcome. `anew` starts
  * the timeout from now. Otherwise it goes on from the lane's last failure, so that connections
  * which come up only to fail again cannot keep a job waiting for ever. */
-void mca_btl_ib_connect(mca_btl_ib_lane_t *lane, bool anew);
+void mca_btl_ib_connect(mca_btl_ib_peer_t *peer, int index, bool anew);
 /* The same after a connection was lost, unless recovery is off, which is then a fault. */
 void mca_btl_ib_reconnect(mca_btl_ib_lane_t *lane, bool anew);
-/* Tells the peer, in one attempt, that we are leaving or which of our ports are down. */
+/* Tells a connected peer, in one attempt, which of our ports are down. */
 void mca_btl_ib_notify(mca_btl_ib_peer_t *peer);
 
 void mca_btl_ib_initiate_timers(void);

@@ -343,7 +343,7 @@ void mca_btl_ib_liveness_say_goodbye(void)
 {
     withdraw_questions();
     for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
-        if (peer->was_connected && !peer->gone && !mca_btl_ib_is_self(peer)) {
+        if (peer->in_contact && !peer->gone && !mca_btl_ib_is_self(peer)) {
             (void) mca_btl_ib_peer_status(peer, UINT64_MAX);
         }
     }

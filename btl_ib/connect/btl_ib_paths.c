@@ -1,6 +1,7 @@
 #include "btl_ib/connect/btl_ib_paths.h"
 
 #include "btl_ib/connect/btl_ib_events.h"
+#include "btl_ib/queues/btl_ib_ud_qp.h"
 
 #include <sys/param.h>
 
@@ -25,17 +26,17 @@ static unsigned paths_with_port_up(const mca_btl_ib_pairing_t *pairing)
     return up;
 }
 
-static int path_of_lane(const mca_btl_ib_lane_t *lane)
+static int path_of_lane(const mca_btl_ib_peer_t *peer, int lane)
 {
-    return NULL != lane->connection ? mca_btl_ib_path_index(lane->peer, lane->connection->path)
-                                    : -1;
+    const mca_btl_ib_connection_t *connection = mca_btl_ib_connection_on(peer, lane);
+    return NULL != connection ? mca_btl_ib_path_index(peer, connection->path) : -1;
 }
 
 static unsigned paths_of_rails(const mca_btl_ib_peer_t *peer)
 {
     unsigned used = 0;
     for (int i = BTL_IB_LANE_RDMA; i < BTL_IB_LANE_NOTICE; ++i) {
-        int path = path_of_lane(&peer->lanes[i]);
+        int path = path_of_lane(peer, i);
         used |= path >= 0 ? 1U << path : 0;
     }
     return used;
@@ -63,6 +64,27 @@ mca_btl_ib_path_t mca_btl_ib_choose_path(mca_btl_ib_lane_t *lane)
     return peer->pairing.paths[__builtin_ctz(paths)];
 }
 
+unsigned mca_btl_ib_datagram_paths(const mca_btl_ib_peer_t *peer)
+{
+    unsigned paths = 0;
+    for (int i = 0; i < peer->pairing.path_count; ++i) {
+        mca_btl_ib_path_t path = peer->pairing.paths[i];
+        if ((mca_btl_ib_ud_qps.running >> path.local & 1) && 0 != peer->ud_numbers[path.remote]) {
+            paths |= 1U << i;
+        }
+    }
+    return paths;
+}
+
+int mca_btl_ib_choose_datagram_path(mca_btl_ib_peer_t *peer)
+{
+    unsigned paths = prefer(mca_btl_ib_datagram_paths(peer), paths_with_port_up(&peer->pairing));
+    if (0 == (paths & ~peer->silent_paths)) {
+        peer->silent_paths &= ~paths; /* all have failed: go round again */
+    }
+    return __builtin_ffs((int) prefer(paths & ~peer->silent_paths, ~peer->suspect_paths)) - 1;
+}
+
 static uint32_t speed_of(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path)
 {
     return MIN(mca_btl_ib_fabric.addresses[path.local].wire.speed,
@@ -85,8 +107,8 @@ void mca_btl_ib_abandon_path(mca_btl_ib_peer_t *peer, int path, mca_btl_ib_cause
     }
     peer->suspect_paths |= 1U << path;
     for (int i = 0; i < BTL_IB_LANE_NOTICE; ++i) {
-        mca_btl_ib_connection_t *connection = peer->lanes[i].connection;
-        if (path != path_of_lane(&peer->lanes[i])) {
+        mca_btl_ib_connection_t *connection = mca_btl_ib_connection_on(peer, i);
+        if (path != path_of_lane(peer, i)) {
             continue;
         }
         /* An atomic in flight may yet outlive the outage, and could not be sent again. */
@@ -105,27 +127,21 @@ void mca_btl_ib_connection_fail(mca_btl_ib_connection_t *connection, mca_btl_ib_
         return;
     }
     mca_btl_ib_peer_t *peer = connection->peer;
-    int path = path_of_lane(connection->lane);
+    int path = mca_btl_ib_path_index(peer, connection->path);
     mca_btl_ib_connection_drop(connection, cause);
     if (blame_path) {
         mca_btl_ib_abandon_path(peer, path, cause);
     }
 }
 
-static void disconnect(mca_btl_ib_lane_t *lanes, int count, const char *why)
-{
-    for (int i = 0; i < count; ++i) {
-        lanes[i].wanted = false;
-        if (NULL != lanes[i].connection) {
-            mca_btl_ib_connection_drop(lanes[i].connection, (mca_btl_ib_cause_t){why, 0});
-        }
-    }
-}
-
 void mca_btl_ib_peer_disconnect(mca_btl_ib_peer_t *peer, const char *why)
 {
-    disconnect(peer->lanes, BTL_IB_LANES, why);
-    disconnect(peer->served, BTL_IB_LANE_NOTICE, why);
+    for (int i = 0; NULL != peer->lanes && i < BTL_IB_ALL_LANES; ++i) {
+        peer->lanes[i].wanted = false;
+        if (NULL != peer->lanes[i].connection) {
+            mca_btl_ib_connection_drop(peer->lanes[i].connection, (mca_btl_ib_cause_t){why, 0});
+        }
+    }
 }
 
 void mca_btl_ib_peer_left(mca_btl_ib_peer_t *peer)

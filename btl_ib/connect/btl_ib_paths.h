@@ -5,6 +5,10 @@
 #include "btl_ib/connect/btl_ib_connection.h"
 
 mca_btl_ib_path_t mca_btl_ib_choose_path(mca_btl_ib_lane_t *lane);
+/* A bit for each path that has a UD queue pair at both ends. */
+unsigned mca_btl_ib_datagram_paths(const mca_btl_ib_peer_t *peer);
+/* The index of the best of those, or -1. */
+int mca_btl_ib_choose_datagram_path(mca_btl_ib_peer_t *peer);
 /* Whether no other path to the peer is as fast. */
 bool mca_btl_ib_is_fastest_path(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path);
 /* Moves the peer's lanes off a path, if there is another. Does nothing if `path` is -1. */

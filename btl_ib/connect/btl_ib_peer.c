@@ -7,6 +7,8 @@
 
 mca_btl_ib_peer_t *mca_btl_ib_peers;
 static opal_hash_table_t by_name;
+static uint32_t attempts;
+static mca_btl_ib_peer_t *in_turn;
 
 void mca_btl_ib_peers_open(void)
 {
@@ -20,10 +22,17 @@ void mca_btl_ib_peers_close(void)
         mca_btl_ib_peer_t *peer = mca_btl_ib_peers;
         mca_btl_ib_peers = peer->next;
         free(peer->liveness);
+        free(peer->lanes);
         free(peer->addresses);
         free(peer);
     }
+    in_turn = NULL;
     OBJ_DESTRUCT(&by_name);
+}
+
+mca_btl_ib_peer_t *mca_btl_ib_next_peer_in_turn(void)
+{
+    return in_turn = NULL != in_turn ? in_turn->next : mca_btl_ib_peers;
 }
 
 static uint64_t key_of(opal_process_name_t name)
@@ -56,14 +65,40 @@ mca_btl_ib_peer_t *mca_btl_ib_peer_get(opal_process_name_t name)
         return NULL;
     }
     peer->name = name;
-    for (int i = 0; i < BTL_IB_LANES; ++i) {
-        peer->lanes[i] = (mca_btl_ib_lane_t){.peer = peer, .index = i};
-        if (i < BTL_IB_LANE_NOTICE) {
-            peer->served[i] = peer->lanes[i];
-        }
-    }
     peer->next = mca_btl_ib_peers;
     return mca_btl_ib_peers = peer;
+}
+
+mca_btl_ib_lane_t *mca_btl_ib_lanes_of(mca_btl_ib_peer_t *peer)
+{
+    if (NULL == peer->lanes
+        && NULL != (peer->lanes = malloc(BTL_IB_ALL_LANES * sizeof(*peer->lanes)))) {
+        for (int i = 0; i < BTL_IB_ALL_LANES; ++i) {
+            peer->lanes[i] = (mca_btl_ib_lane_t){.peer = peer,
+                                                 .index = i % BTL_IB_LANES,
+                                                 .attempts = {attempts, peer->newest_attempt}};
+        }
+    }
+    return peer->lanes;
+}
+
+void mca_btl_ib_lanes_free(mca_btl_ib_peer_t *peer)
+{
+    mca_btl_ib_attempts_t newest = {.theirs = peer->newest_attempt};
+    for (int i = 0; NULL != peer->lanes && i < BTL_IB_ALL_LANES; ++i) {
+        if (peer->lanes[i].listed) {
+            return;
+        }
+        mca_btl_ib_withdraw_attempts(&newest, peer->lanes[i].attempts.theirs);
+    }
+    peer->newest_attempt = newest.theirs;
+    free(peer->lanes);
+    peer->lanes = NULL;
+}
+
+uint32_t mca_btl_ib_next_attempt(mca_btl_ib_lane_t *lane)
+{
+    return lane->attempts.ours = ++attempts;
 }
 
 static void pair_with(mca_btl_ib_peer_t *peer, const mca_btl_ib_record_t *record)
@@ -96,6 +131,7 @@ bool mca_btl_ib_peer_describe(mca_btl_ib_peer_t *peer, const mca_btl_ib_record_t
     peer->looked_up = true;
     peer->tcp = record->tcp;
     peer->addresses = addresses;
+    memcpy(peer->ud_numbers, record->ud_numbers, sizeof(peer->ud_numbers));
     peer->token = record->token;
     peer->buffer_size = record->buffer_size;
     peer->several_adapters = record->several_adapters;

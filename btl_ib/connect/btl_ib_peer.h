@@ -42,11 +42,16 @@ typedef struct mca_btl_ib_lane {
 
     /* While it is being connected. */
     bool wanted, listed;
-    uint8_t tries;
+    bool waits_for_room; /* in a budget, here or at the peer; such time does not count */
+    uint8_t tries, refusals;
     mca_btl_ib_time_t failing_since, tried_at, next_try, next_repeat;
     mca_btl_ib_failure_t failure; /* the most informative so far, for the message on timeout */
     struct mca_btl_ib_lane *next_wanted;
 } mca_btl_ib_lane_t;
+
+enum {
+    BTL_IB_ALL_LANES = BTL_IB_LANES + BTL_IB_LANE_NOTICE
+};
 
 struct mca_btl_ib_peer {
     opal_process_name_t name;
@@ -64,17 +69,24 @@ struct mca_btl_ib_peer {
     mca_btl_ib_tcp_address_t tcp;
     char host[BTL_IB_NAME_SIZE];
 
-    mca_btl_ib_lane_t lanes[BTL_IB_LANES];
-    mca_btl_ib_lane_t served[BTL_IB_LANE_NOTICE]; /* the lanes of its RDMA operations on us */
-    unsigned connections;                         /* draining ones included */
+    uint32_t ud_numbers[BTL_IB_MAX_ADDRESSES];
+
+    /* NULL while it has no connection and none is being made. The lanes that it alone posts on
+     * follow ours. */
+    mca_btl_ib_lane_t *lanes;
+    uint32_t newest_attempt; /* of the peer's, on lanes that have been freed */
+    unsigned connections;    /* draining ones included */
     uint16_t suspect_paths;
-    bool was_connected;
-    bool gone; /* it has finalized, or has been reported as lost */
+    uint16_t silent_paths; /* on which datagrams go unanswered */
+    bool in_contact;
+    bool is_parting; /* one end has said goodbye on a connection, which is closing */
+    bool gone;       /* it has finalized, or has been reported as lost */
     bool has_fault;
     struct mca_btl_ib_liveness *liveness; /* made when first needed */
 
     /* What the layers above have yet to hear. */
     bool in_events, in_lookups;
+    bool needs_room;       /* for a connection, since it has no datagrams */
     uint8_t refused_lanes; /* a bit for each that has found no queue pair */
     const mca_btl_ib_lane_t *timed_out;
     mca_btl_ib_peer_t *next, *next_event, *next_lookup;
@@ -87,10 +99,19 @@ void mca_btl_ib_peers_open(void);
 void mca_btl_ib_peers_close(void);
 
 mca_btl_ib_peer_t *mca_btl_ib_peer_find(opal_process_name_t name);
+/* Goes through all peers, gives NULL, and starts again. */
+mca_btl_ib_peer_t *mca_btl_ib_next_peer_in_turn(void);
 /* Finds or makes the peer. NULL when out of memory. */
 mca_btl_ib_peer_t *mca_btl_ib_peer_get(opal_process_name_t name);
 /* Pairs our addresses with the peer's. False when out of memory. */
 bool mca_btl_ib_peer_describe(mca_btl_ib_peer_t *peer, const mca_btl_ib_record_t *record);
+
+/* Finds or makes them. NULL when out of memory. */
+mca_btl_ib_lane_t *mca_btl_ib_lanes_of(mca_btl_ib_peer_t *peer);
+/* Does nothing while one is being connected. The peer must have no connection. */
+void mca_btl_ib_lanes_free(mca_btl_ib_peer_t *peer);
+/* Numbers an attempt. They are counted over all lanes, so that a lane need not outlast its use. */
+uint32_t mca_btl_ib_next_attempt(mca_btl_ib_lane_t *lane);
 
 /* Whether this end wins when both connect at once. */
 bool mca_btl_ib_leads(const mca_btl_ib_peer_t *peer);
@@ -103,11 +124,30 @@ static inline bool mca_btl_ib_is_self(const mca_btl_ib_peer_t *peer)
     return 0 == opal_compare_proc(peer->name, OPAL_PROC_MY_NAME);
 }
 
+static inline bool mca_btl_ib_has_record(const mca_btl_ib_peer_t *peer)
+{
+    return NULL != peer->addresses;
+}
+
+/* The lane's connection, in any state, or NULL. */
+static inline mca_btl_ib_connection_t *mca_btl_ib_connection_on(const mca_btl_ib_peer_t *peer,
+                                                                int lane)
+{
+    return NULL != peer->lanes ? peer->lanes[lane].connection : NULL;
+}
+
+/* Whether only its initiator posts on this lane. */
+static inline bool mca_btl_ib_lane_is_one_way(const mca_btl_ib_peer_t *peer, int lane)
+{
+    return BTL_IB_LANE_ATOMICS == lane
+           || (BTL_IB_LANE_MESSAGES != lane && mca_btl_ib_is_self(peer));
+}
+
 /* Whether the lane's work can go over the message connection instead, if queue pairs are short. A
- * process has none to itself, and atomics must stay on their adapter. */
+ * process has none to itself. */
 static inline bool mca_btl_ib_lane_is_optional(const mca_btl_ib_lane_t *lane)
 {
-    return BTL_IB_LANE_RDMA <= lane->index && lane->index < BTL_IB_LANE_NOTICE
+    return BTL_IB_LANE_MESSAGES < lane->index && lane->index < BTL_IB_LANE_NOTICE
            && !mca_btl_ib_is_self(lane->peer);
 }
 

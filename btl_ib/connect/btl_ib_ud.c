@@ -3,6 +3,7 @@
 #include "btl_ib/connect/btl_ib_accept.h"
 #include "btl_ib/connect/btl_ib_fault.h"
 #include "btl_ib/connect/btl_ib_initiate.h"
+#include "btl_ib/queues/btl_ib_ud_qp.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -46,28 +47,10 @@ static void forget_route(ud_t *ud, uint64_t index)
     }
 }
 
-/* From any state to RTS with every receive posted. The queue pair keeps its published number. */
 static int restart(mca_btl_ib_listener_t *listener)
 {
-    static const struct {
-        enum ibv_qp_state state;
-        int mask;
-    } steps[] = {{IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY},
-                 {IBV_QPS_RTR, 0},
-                 {IBV_QPS_RTS, IBV_QP_SQ_PSN}};
     ud_t *ud = listener->state;
-    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RESET,
-                               .qkey = QKEY,
-                               .pkey_index = listener->address->pkey_index,
-                               .port_num = mca_btl_ib_port_of(listener->address)->number};
-    int error = ibv_modify_qp(ud->qp, &attr, IBV_QP_STATE);
-    struct ibv_wc stale;
-    while (ibv_poll_cq(ud->cq, 1, &stale) > 0) {
-    }
-    for (int i = 0; i < 3 && 0 == error; ++i) {
-        attr.qp_state = steps[i].state;
-        error = ibv_modify_qp(ud->qp, &attr, IBV_QP_STATE | steps[i].mask);
-    }
+    int error = mca_btl_ib_ud_restart(ud->qp, listener->address, QKEY);
     error = 0 == error ? ibv_req_notify_cq(ud->cq, 0) : error;
     for (int i = 0; i < SLOTS && 0 == error; ++i) {
         forget_route(ud, i);

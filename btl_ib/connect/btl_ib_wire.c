@@ -5,18 +5,12 @@
 #include <sys/param.h>
 
 enum {
-    LARGEST_24_BITS = 0xffffff,
-    LARGEST_MTU = 5 /* IBV_MTU_4096 */
+    LARGEST_24_BITS = 0xffffff
 };
 
 static const char *byte_order(bool big_endian)
 {
     return big_endian ? "big-endian" : "little-endian";
-}
-
-static bool is_buffer_size(uint32_t size)
-{
-    return BTL_IB_SMALLEST_BUFFER <= size && size <= BTL_IB_LARGEST_BUFFER;
 }
 
 bool mca_btl_ib_record_read(const void *bytes, size_t size, mca_btl_ib_record_t *record,
@@ -32,11 +26,12 @@ bool mca_btl_ib_record_read(const void *bytes, size_t size, mca_btl_ib_record_t 
                           byte_order(BTL_IB_BIG_ENDIAN));
         return false;
     }
-    bool sane = record->address_count <= BTL_IB_MAX_ADDRESSES
-                && size == mca_btl_ib_record_size(record) && is_buffer_size(record->buffer_size)
-                && record->tcp.count <= BTL_IB_MAX_IPS;
+    bool sane
+        = record->address_count <= BTL_IB_MAX_ADDRESSES && size == mca_btl_ib_record_size(record)
+          && mca_btl_ib_is_buffer_size(record->buffer_size) && record->tcp.count <= BTL_IB_MAX_IPS;
     for (int i = 0; sane && i < record->address_count; ++i) {
-        sane = mca_btl_ib_address_is_sane(&record->addresses[i]);
+        sane = mca_btl_ib_address_is_sane(&record->addresses[i])
+               && record->ud_numbers[i] <= LARGEST_24_BITS;
     }
     if (!sane) {
         mca_btl_ib_append(objection, "its start-up record is malformed; install the same release "
@@ -60,12 +55,11 @@ bool mca_btl_ib_handshake_read(const void *bytes, size_t size, mca_btl_ib_handsh
     memcpy(handshake, bytes, sizeof(*handshake));
     return BTL_IB_WIRE_VERSION == handshake->version && BTL_IB_REQUEST <= handshake->kind
            && handshake->kind <= BTL_IB_REJECT && handshake->lane < BTL_IB_LANES
-           && handshake->reason <= BTL_IB_REJECTED_FAILED && 0 < handshake->mtu
-           && handshake->mtu <= LARGEST_MTU && 0 < handshake->read_depth
-           && handshake->address < BTL_IB_MAX_ADDRESSES
+           && handshake->reason <= BTL_IB_REJECTED_FAILED && mca_btl_ib_is_mtu(handshake->mtu)
+           && 0 < handshake->read_depth && handshake->address < BTL_IB_MAX_ADDRESSES
            && (0 == handshake->credits || handshake->credits >= BTL_IB_FEWEST_CREDITS)
            && handshake->qp_number <= LARGEST_24_BITS && handshake->psn <= LARGEST_24_BITS
-           && is_buffer_size(handshake->buffer_size);
+           && mca_btl_ib_is_buffer_size(handshake->buffer_size);
 }
 
 bool mca_btl_ib_datagram_read(const void *bytes, size_t size, mca_btl_ib_datagram_t *datagram)

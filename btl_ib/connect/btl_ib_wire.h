@@ -14,12 +14,13 @@ enum {
 };
 
 /* Each lane has a connection of its own, so that neither a send without a buffer nor a huge write
- * holds up the others. The one for messages serves both ends, and the others only the initiator. */
+ * holds up the others. Each serves both ends, except that for atomics, which leads to its target's
+ * anchor. */
 enum {
     BTL_IB_LANE_MESSAGES,
     BTL_IB_LANE_ATOMICS,
     BTL_IB_LANE_RDMA, /* one per rail */
-    /* Never connected. A request on it says that a port is down, or that its sender is leaving. */
+    /* Never connected. A request on it says that a port is down. */
     BTL_IB_LANE_NOTICE = BTL_IB_LANE_RDMA + BTL_IB_MAX_PORTS,
     BTL_IB_LANES,
 };
@@ -41,6 +42,8 @@ typedef struct {
     uint64_t token; /* random: a request that lacks it is a stranger's */
     char host[BTL_IB_NAME_SIZE];
     mca_btl_ib_tcp_address_t tcp;
+    uint32_t
+        ud_numbers[BTL_IB_MAX_ADDRESSES]; /* of each address's queue pair for datagrams, or 0 */
     mca_btl_ib_address_t addresses[BTL_IB_MAX_ADDRESSES];
 } mca_btl_ib_record_t;
 
@@ -52,6 +55,7 @@ enum {
 enum {
     BTL_IB_REJECTED_BUSY,
     BTL_IB_REJECTED_GONE,
+    BTL_IB_REJECTED_FULL, /* its budget has no room just now */
     BTL_IB_REJECTED_FAILED
 };
 
@@ -68,7 +72,7 @@ typedef struct {
     uint32_t buffer_size;
     union {
         struct {                /* of a request */
-            uint8_t leaving;    /* the sender is finalizing */
+            uint8_t is_needed;  /* the sender cannot use datagrams instead */
             uint8_t down_ports; /* a bit for each of its ports that is down */
         };
         struct {                    /* of an accept */
@@ -90,11 +94,22 @@ typedef struct {
     mca_btl_ib_address_t sender;
 } mca_btl_ib_datagram_t;
 
-_Static_assert(112 == offsetof(mca_btl_ib_record_t, addresses), "wire layout");
+_Static_assert(176 == offsetof(mca_btl_ib_record_t, addresses), "wire layout");
 _Static_assert(56 == sizeof(mca_btl_ib_handshake_t), "wire layout; all that rdma_cm carries");
 _Static_assert(96 == sizeof(mca_btl_ib_datagram_t), "wire layout");
 
 #define BTL_IB_BIG_ENDIAN (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
+
+static inline bool mca_btl_ib_is_buffer_size(uint32_t size)
+{
+    return BTL_IB_SMALLEST_BUFFER <= size && size <= BTL_IB_LARGEST_BUFFER;
+}
+
+/* From IBV_MTU_256 to IBV_MTU_4096. */
+static inline bool mca_btl_ib_is_mtu(uint8_t mtu)
+{
+    return 1 <= mtu && mtu <= 5;
+}
 
 static inline size_t mca_btl_ib_record_size(const mca_btl_ib_record_t *record)
 {

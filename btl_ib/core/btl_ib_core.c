@@ -14,9 +14,12 @@
 #include "btl_ib/core/btl_ib_start.h"
 #include "btl_ib/memory/btl_ib_cache.h"
 #include "btl_ib/messages/btl_ib_deliver.h"
-#include "btl_ib/rdma/btl_ib_atomic.h"
 #include "btl_ib/rdma/btl_ib_bounce.h"
 #include "btl_ib/rdma/btl_ib_lane.h"
+#include "btl_ib/connect/btl_ib_budget.h"
+#include "btl_ib/messages/btl_ib_flow.h"
+#include "btl_ib/queues/btl_ib_handles.h"
+#include "btl_ib/rdma/btl_ib_serve.h"
 
 #include <errno.h>
 
@@ -34,12 +37,14 @@ void *mca_btl_ib_open(const mca_btl_ib_owner_t *owner, size_t *record_size)
     if (!mca_btl_ib_start(owner, &record)) {
         return NULL;
     }
+    mca_btl_ib_ud_qps_open(record.ud_numbers);
+    mca_btl_ib_handles_open();
     mca_btl_ib_lookup_open(owner);
     mca_btl_ib_cache_open(mca_btl_ib_cache_mode());
     mca_btl_ib_buffers_open();
     mca_btl_ib_delivery_open();
     mca_btl_ib_set_handler(BTL_IB_TAG_RING, mca_btl_ib_on_ring_message, true);
-    mca_btl_ib_set_handler(BTL_IB_TAG_ATOMIC, mca_btl_ib_on_atomic_message, true);
+    mca_btl_ib_set_handler(BTL_IB_TAG_ASK, mca_btl_ib_on_ask_message, true);
     is_open = true;
     *record_size = mca_btl_ib_record_size(&record);
     return &record;
@@ -72,9 +77,13 @@ static void start_service(void)
 {
     mca_btl_ib_cause_t cause;
     const char *event = "cannot answer connection requests";
-    if (0 == mca_btl_ib_connect_start(&cause) && 0 == mca_btl_ib_service_start(&cause)) {
-        mca_btl_ib_progress_state.active = BTL_IB_ACTIVE;
-        return;
+    if (0 == mca_btl_ib_connect_start(&cause)) {
+        mca_btl_ib_ud_qps_start(mca_btl_ib_expected_peers());
+        mca_btl_ib_budget_open();
+        if (0 == mca_btl_ib_service_start(&cause)) {
+            mca_btl_ib_progress_state.active = BTL_IB_ACTIVE;
+            return;
+        }
     }
     if (ENOMEM == cause.error) {
         mca_btl_ib_fault_of_shortage(
@@ -129,7 +138,9 @@ static void free_transfers(void)
     mca_btl_ib_handle_events();
     for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
         if (NULL != peer->endpoint) {
-            free(peer->endpoint->rdma);
+            mca_btl_ib_stop_datagrams(peer->endpoint);
+            mca_btl_ib_sender_forget(peer->endpoint);
+            mca_btl_ib_rdma_free(peer->endpoint);
         }
     }
 }
@@ -145,6 +156,7 @@ void mca_btl_ib_close(void)
         mca_btl_ib_service_stop();
         mca_btl_ib_delivery_close();
         mca_btl_ib_linger();
+        mca_btl_ib_say_goodbye();
         mca_btl_ib_connect_leave();
         free_transfers();
     }
@@ -154,6 +166,8 @@ void mca_btl_ib_close(void)
     mca_btl_ib_endpoints_close();
     mca_btl_ib_segments_close();
     mca_btl_ib_buffers_close();
+    mca_btl_ib_ud_qps_close();
+    mca_btl_ib_handles_close();
     mca_btl_ib_connect_close();
     mca_btl_ib_cache_close();
     mca_btl_ib_fabric_close(NULL);

@@ -6,10 +6,18 @@
 #include "btl_ib/core/btl_ib_lookup.h"
 #include "btl_ib/core/btl_ib_recovery.h"
 #include "btl_ib/rdma/btl_ib_lane.h"
+#include "btl_ib/connect/btl_ib_initiate.h"
+#include "btl_ib/connect/btl_ib_listener.h"
+#include "btl_ib/core/btl_ib_admission.h"
+#include "btl_ib/core/btl_ib_closing.h"
+#include "btl_ib/messages/btl_ib_flow.h"
 
 /* Time for an adapter to flush a halted queue pair. Many never raise the event that says so, and
  * destroying it sooner can discard completions, and shared buffers with them. */
 #define FLUSH_TIME (100 * BTL_IB_MS)
+/* One that was closed in order has only its own receives to flush, and others wait for its place.
+ */
+#define IDLE_FLUSH_TIME BTL_IB_MS
 
 unsigned mca_btl_ib_sweeps;
 static mca_btl_ib_connection_list_t draining;
@@ -31,25 +39,51 @@ static void on_ready(mca_btl_ib_connection_t *connection)
         mca_btl_ib_note_recovery(connection);
         mca_btl_ib_lane_on_ready(connection);
     }
+    if (mca_btl_ib_listeners.leaving) {
+        mca_btl_ib_start_closing(endpoint);
+    }
+}
+
+/* Returns whether the connection carried what it was given. */
+static bool detach(mca_btl_ib_connection_t *connection)
+{
+    mca_btl_ib_endpoint_t *endpoint = connection->endpoint;
+    mca_btl_ib_replay_end(endpoint);
+    bool worked = mca_btl_ib_replay_has_worked(endpoint);
+    mca_btl_ib_sender_detach(endpoint);
+    mca_btl_ib_note_loss(connection);
+    if (mca_btl_ib_retain_inline_packets(endpoint) && mca_btl_ib_use_datagrams(endpoint)) {
+        mca_btl_ib_flush(endpoint);
+        /* From now on it is the datagrams that show whether the peer can be reached. */
+        if (!connection->was_closed || mca_btl_ib_listeners.leaving) {
+            mca_btl_ib_flow_ask(endpoint);
+        }
+    }
+    return worked;
 }
 
 static void on_loss(mca_btl_ib_connection_t *connection)
 {
     mca_btl_ib_endpoint_t *endpoint = connection->endpoint;
+    mca_btl_ib_peer_t *peer = connection->peer;
     if (BTL_IB_LANE_MESSAGES != connection->lane_index) {
         mca_btl_ib_note_loss(connection);
         mca_btl_ib_lane_on_loss(connection);
         return;
     }
-    bool worked = false;
-    if (connection == endpoint->sender.connection) {
-        mca_btl_ib_replay_end(endpoint);
-        worked = mca_btl_ib_replay_has_worked(endpoint);
-        mca_btl_ib_sender_detach(endpoint);
-        mca_btl_ib_note_loss(connection);
+    if (peer->is_parting) {
+        mca_btl_ib_peer_left(peer);
     }
-    mca_btl_ib_reconnect_messages(endpoint, worked);
+    bool worked = connection == endpoint->sender.connection && detach(connection);
+    if (!connection->was_closed) {
+        mca_btl_ib_reconnect_messages(endpoint, worked);
+    } else if (!endpoint->sender.by_datagram
+               && (NULL != endpoint->backlog.waiting.head
+                   || 0 != mca_btl_ib_unacknowledged(&endpoint->sequence))) {
+        mca_btl_ib_connect(peer, BTL_IB_LANE_MESSAGES, true);
+    }
     mca_btl_ib_lane_on_loss(connection);
+    mca_btl_ib_lanes_resume(endpoint);
 }
 
 static void on_connection_event(mca_btl_ib_connection_t *connection)
@@ -63,6 +97,31 @@ static void on_connection_event(mca_btl_ib_connection_t *connection)
     }
 }
 
+/* For a peer that is not gone. */
+static void review(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_peer_t *peer = endpoint->peer;
+    const mca_btl_ib_connection_t *connection = endpoint->sender.connection;
+    unsigned refused = peer->refused_lanes;
+    peer->refused_lanes = 0;
+    mca_btl_ib_check_timeouts(endpoint);
+    if (0 != refused) {
+        mca_btl_ib_lanes_refused(endpoint, refused);
+    }
+    if (peer->needs_room) {
+        peer->needs_room = false;
+        mca_btl_ib_make_room_for_connection();
+    }
+    if (NULL != connection && (connection->closing.fin_heard || peer->is_parting)) {
+        mca_btl_ib_start_closing(endpoint);
+        (void) mca_btl_ib_run_closing_timers();
+    } else if (peer->is_parting) {
+        mca_btl_ib_peer_left(peer);
+    } else if (endpoint->sender.by_datagram && !peer->has_fault) {
+        mca_btl_ib_consider_connecting(endpoint);
+    }
+}
+
 static void on_peer_event(mca_btl_ib_peer_t *peer)
 {
     mca_btl_ib_endpoint_t *endpoint = mca_btl_ib_endpoint_of(peer);
@@ -70,15 +129,9 @@ static void on_peer_event(mca_btl_ib_peer_t *peer)
     if (NULL == endpoint) {
         return;
     }
-    if (peer->gone) {
-        mca_btl_ib_on_departure(endpoint);
-    } else if (NULL != peer->timed_out) {
-        mca_btl_ib_on_timeout(endpoint);
-    } else if (0 != peer->refused_lanes) {
-        mca_btl_ib_lanes_refused(endpoint, peer->refused_lanes);
-    }
+    (peer->gone ? mca_btl_ib_on_departure : review)(endpoint);
     peer->timed_out = NULL;
-    peer->refused_lanes = 0;
+    mca_btl_ib_trim(endpoint);
 }
 
 void mca_btl_ib_handle_events(void)
@@ -87,8 +140,11 @@ void mca_btl_ib_handle_events(void)
         for (mca_btl_ib_connection_t *next; NULL != (next = mca_btl_ib_next_connection_event());) {
             on_connection_event(next);
         }
-        for (mca_btl_ib_peer_t *next; NULL != (next = mca_btl_ib_next_peer_event());) {
-            on_peer_event(next);
+        /* One at a time, since it may drop connections, whose events must come first. */
+        mca_btl_ib_peer_t *peer = mca_btl_ib_next_peer_event();
+        if (NULL != peer) {
+            on_peer_event(peer);
+            mca_btl_ib_due |= BTL_IB_DUE_EVENTS;
         }
     }
 }
@@ -124,7 +180,8 @@ void mca_btl_ib_on_failed_work(mca_btl_ib_connection_t *connection, enum ibv_wc_
 /* After the flush, the completion queues must have been emptied from start to end. */
 static bool is_drained(mca_btl_ib_connection_t *connection)
 {
-    if (!connection->drain.flushed && mca_btl_ib_now() - connection->since >= FLUSH_TIME) {
+    mca_btl_ib_time_t flush_time = connection->was_closed ? IDLE_FLUSH_TIME : FLUSH_TIME;
+    if (!connection->drain.flushed && mca_btl_ib_now() - connection->since >= flush_time) {
         connection->drain.flushed = true;
         connection->drain.sweep = mca_btl_ib_sweeps;
     }

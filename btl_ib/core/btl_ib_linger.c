@@ -7,6 +7,11 @@
 #include "btl_ib/core/btl_ib_progress.h"
 #include "btl_ib/messages/btl_ib_ack.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
+#include "btl_ib/connect/btl_ib_initiate.h"
+#include "btl_ib/connect/btl_ib_listener.h"
+#include "btl_ib/core/btl_ib_closing.h"
+#include "btl_ib/core/btl_ib_dispatch.h"
+#include "btl_ib/messages/btl_ib_flow.h"
 
 #include <time.h>
 
@@ -63,6 +68,17 @@ static bool is_worth_waiting_for(mca_btl_ib_peer_t *peer, mca_btl_ib_time_t star
                   != mca_btl_ib_peer_status(peer, start + waited - waited % ASK_EVERY);
 }
 
+static void poll_or_sleep(mca_btl_ib_time_t start)
+{
+    mca_btl_ib_connect_poll();
+    int events = mca_btl_ib_poll();
+    (void) mca_btl_ib_run_timers();
+    if (0 == events) {
+        bool is_slow = mca_btl_ib_now() - start > ASK_EVERY;
+        nanosleep(&(struct timespec){.tv_nsec = is_slow ? 2000000 : 50000}, NULL);
+    }
+}
+
 void mca_btl_ib_linger(void)
 {
     mca_btl_ib_liveness_set_finalizing();
@@ -76,16 +92,40 @@ void mca_btl_ib_linger(void)
     mca_btl_ib_time_t start = mca_btl_ib_now();
     for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
         while (is_worth_waiting_for(peer, start)) {
-            mca_btl_ib_connect_poll();
-            int events = mca_btl_ib_poll();
-            (void) mca_btl_ib_run_timers();
+            poll_or_sleep(start);
             mca_btl_ib_run_keepalive_timer();
             sift_faults();
-            if (0 == events) {
-                bool is_slow = mca_btl_ib_now() - start > ASK_EVERY;
-                nanosleep(&(struct timespec){.tv_nsec = is_slow ? 2000000 : 50000}, NULL);
-            }
         }
     }
     sift_faults();
+}
+
+static bool awaits_goodbye(const mca_btl_ib_peer_t *peer)
+{
+    const mca_btl_ib_connection_t *connection
+        = mca_btl_ib_connection_on(peer, BTL_IB_LANE_MESSAGES);
+    return NULL != peer->endpoint && peer->in_contact && !peer->gone && !peer->has_fault
+           && !mca_btl_ib_is_self(peer)
+           && (peer->endpoint->sender.by_datagram
+               || (NULL != connection && connection->established));
+}
+
+void mca_btl_ib_say_goodbye(void)
+{
+    mca_btl_ib_listeners.leaving = true;
+    mca_btl_ib_initiate_cancel();
+    mca_btl_ib_handle_events();
+    for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+        if (awaits_goodbye(peer) && peer->endpoint->sender.by_datagram) {
+            mca_btl_ib_flow_ask(peer->endpoint);
+        } else if (awaits_goodbye(peer)) {
+            mca_btl_ib_start_closing(peer->endpoint);
+        }
+    }
+    mca_btl_ib_time_t start = mca_btl_ib_now();
+    for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+        while (awaits_goodbye(peer) && mca_btl_ib_now() - start < BTL_IB_LEAVE_TIME) {
+            poll_or_sleep(start);
+        }
+    }
 }

@@ -5,5 +5,8 @@
 
 /* After the service thread has ended. */
 void mca_btl_ib_linger(void);
+/* Tells peers over the fabric that this process is leaving, so that they do not try to recover. It
+ * waits for their replies for a bounded time. */
+void mca_btl_ib_say_goodbye(void);
 
 #endif

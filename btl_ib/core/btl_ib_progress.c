@@ -13,6 +13,9 @@
 #include "btl_ib/messages/btl_ib_receive.h"
 #include "btl_ib/rdma/btl_ib_bounce.h"
 #include "btl_ib/rdma/btl_ib_lane.h"
+#include "btl_ib/core/btl_ib_closing.h"
+#include "btl_ib/messages/btl_ib_ud_receive.h"
+#include "btl_ib/queues/btl_ib_ud_qp.h"
 
 #include <sched.h>
 
@@ -43,7 +46,9 @@ BTL_IB_COLD static bool on_unusual(mca_btl_ib_connection_t *connection,
     }
     mca_btl_ib_handle_events();
     if (BTL_IB_CLOSED != state && !failed && NULL != connection->endpoint) {
-        return true;
+        /* A rail receives nothing but its ready-to-use packet. */
+        return BTL_IB_LANE_MESSAGES == connection->lane_index
+               || BTL_IB_WORK_RECEIVE != (completion->wr_id & BTL_IB_WORK_KIND);
     }
     if (BTL_IB_WORK_SHARED_RECEIVE == (completion->wr_id & BTL_IB_WORK_KIND)) {
         mca_btl_ib_recycle_shared(polled.device->shared, completion->wr_id);
@@ -201,7 +206,8 @@ __attribute__((noinline)) static int do_due(void)
 
 int mca_btl_ib_poll(void)
 {
-    int events = poll_queues() + poll_rings();
+    int events
+        = poll_queues() + poll_rings() + mca_btl_ib_poll_datagrams(mca_btl_ib_ud_qps.running);
     if (mca_btl_ib_due & BTL_IB_DUE_HELD_MESSAGES) {
         mca_btl_ib_progress_state.active = BTL_IB_HELD_FIRST;
     }
@@ -221,13 +227,17 @@ static bool srq_awaits_arming(void)
 bool mca_btl_ib_run_timers(void)
 {
     mca_btl_ib_handle_events();
-    bool pending = mca_btl_ib_run_endpoint_timers();
+    /* A datagram that has come before the arming raises no event, so there must be another poll. */
+    bool pending = mca_btl_ib_ud_qps_run_timer();
+    pending |= mca_btl_ib_run_endpoint_timers();
+    pending |= mca_btl_ib_run_closing_timers();
+    mca_btl_ib_handle_events();
     pending |= mca_btl_ib_release_drained(false);
     pending |= mca_btl_ib_run_bounce_timer();
     mca_btl_ib_run_departure_timers();
     return pending || mca_btl_ib_segments_wait() || mca_btl_ib_background_segments > 0
            || mca_btl_ib_connect_is_busy() || srq_awaits_arming() || mca_btl_ib_cqs_await_arming()
-           || 0 != (mca_btl_ib_due & BTL_IB_DUE_FOR_ANY_THREAD);
+           || mca_btl_ib_ud_qps_await_arming() || 0 != (mca_btl_ib_due & BTL_IB_DUE_FOR_ANY_THREAD);
 }
 
 BTL_IB_COLD static void run_timers_while_polling(void)
@@ -245,6 +255,17 @@ BTL_IB_COLD static void run_timers_while_polling(void)
             : mca_btl_ib_now() + BTL_IB_WATCHDOG_PERIOD / 2 > mca_btl_ib_watchdog_deadline) {
         mca_btl_ib_watchdog_set(pending ? BTL_IB_WATCHDOG_PERIOD : 0);
     }
+}
+
+__attribute__((noinline)) static int poll_the_rest(unsigned polls)
+{
+    const mca_btl_ib_ud_qps_t *ud = &mca_btl_ib_ud_qps;
+    int events = mca_btl_ib_poll_datagrams(0 == polls % BTL_IB_POLLS_PER_QUIET_UD ? ud->running
+                                                                                  : ud->busy);
+    if (0 == polls % POLLS_PER_TIMERS) {
+        run_timers_while_polling();
+    }
+    return events;
 }
 
 BTL_IB_COLD static int give_way(void)
@@ -265,8 +286,8 @@ __attribute__((noinline)) static int progress(void)
     /* After a packet from a ring, return without polling the CQs, except in every eighth call. */
     if (0 == events || 0 == polls % POLLS_PER_QUEUE) {
         events += poll_queues();
-        if (OPAL_UNLIKELY(0 == polls % POLLS_PER_TIMERS)) {
-            run_timers_while_polling();
+        if (OPAL_UNLIKELY(0 == (polls & mca_btl_ib_ud_qps.poll_mask))) {
+            events += poll_the_rest(polls);
         }
     }
     if (0 != mca_btl_ib_due) {

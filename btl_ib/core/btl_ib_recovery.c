@@ -8,6 +8,9 @@
 #include "btl_ib/connect/btl_ib_paths.h"
 #include "btl_ib/core/btl_ib_lookup.h"
 #include "btl_ib/rdma/btl_ib_lane.h"
+#include "btl_ib/connect/btl_ib_budget.h"
+#include "btl_ib/core/btl_ib_admission.h"
+#include "btl_ib/messages/btl_ib_flow.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -33,7 +36,7 @@ static mca_btl_ib_lane_t *lane_of(const mca_btl_ib_connection_t *connection)
 void mca_btl_ib_note_loss(const mca_btl_ib_connection_t *connection)
 {
     mca_btl_ib_loss_t *loss = &lane_of(connection)->loss;
-    if (NULL == loss->port && !connection->peer->gone) {
+    if (NULL == loss->port && !connection->peer->gone && !connection->was_closed) {
         *loss = (mca_btl_ib_loss_t){connection->port, connection->cause};
     }
 }
@@ -96,7 +99,7 @@ void mca_btl_ib_reconnect_messages(mca_btl_ib_endpoint_t *endpoint, bool worked)
     }
 }
 
-void mca_btl_ib_on_timeout(mca_btl_ib_endpoint_t *endpoint)
+static void on_timeout(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_peer_t *peer = endpoint->peer;
     const mca_btl_ib_lane_t *lost = peer->lanes;
@@ -110,6 +113,7 @@ void mca_btl_ib_on_timeout(mca_btl_ib_endpoint_t *endpoint)
                            text.text);
         }
         peer->lanes[BTL_IB_LANE_MESSAGES].failing_since = 0;
+        mca_btl_ib_stop_datagrams(endpoint);
         return;
     }
     while (NULL == lost->loss.port && lost < &peer->lanes[BTL_IB_LANE_NOTICE]) {
@@ -132,8 +136,71 @@ void mca_btl_ib_on_timeout(mca_btl_ib_endpoint_t *endpoint)
     }
 }
 
+/* A connection has been tried too if there was room, and its failure says more than silence. */
+static void on_datagram_timeout(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_peer_t *peer = endpoint->peer;
+    mca_btl_ib_lane_t *lane = mca_btl_ib_lanes_of(peer);
+    if (NULL == lane) {
+        mca_btl_ib_fault_of_malloc();
+        return;
+    }
+    const mca_btl_ib_flow_t *flow = endpoint->flow;
+    if (NULL == lane->failure.cause.what || BTL_IB_FULL_DETAIL != lane->failure.detail
+        || ENOMEM == lane->failure.cause.error) {
+        lane->failure = (mca_btl_ib_failure_t){
+            .cause = {0 != flow->error ? "ibv_create_ah" : "no answer", flow->error},
+            .port = mca_btl_ib_port_of(flow->route.qp->address)};
+    }
+    lane->wanted = false;
+    if (NULL != lane->connection) {
+        mca_btl_ib_connection_drop(lane->connection, lane->failure.cause);
+    }
+    peer->timed_out = lane;
+    on_timeout(endpoint);
+}
+
+/* Once, since it is most likely the same with other peers. */
+static void tell_of_datagrams(const mca_btl_ib_lane_t *lane)
+{
+    static bool has_told;
+    if (!has_told) {
+        has_told = true;
+        mca_btl_ib_text_t line = {0};
+        mca_btl_ib_append_peer(&line, lane->peer);
+        mca_btl_ib_append(&line, " (");
+        mca_btl_ib_append_cause(&line, lane->failure.cause);
+        mca_btl_ib_say(
+            "host %s rank %u cannot connect to %s), and carries on with datagrams, which "
+            "are slower. Run btl-ib-doctor on both hosts.",
+            mca_btl_ib_host(), OPAL_PROC_MY_NAME.vpid, line.text);
+    }
+}
+
+void mca_btl_ib_check_timeouts(mca_btl_ib_endpoint_t *endpoint)
+{
+    const mca_btl_ib_lane_t *timed_out = endpoint->peer->timed_out;
+    const mca_btl_ib_flow_t *flow = endpoint->flow;
+    if (endpoint->peer->has_fault) {
+        return;
+    }
+    if (!endpoint->sender.by_datagram) {
+        if (NULL != timed_out) {
+            on_timeout(endpoint);
+        }
+    } else if (NULL != flow && flow->has_timed_out) {
+        on_datagram_timeout(endpoint);
+    } else if (NULL != timed_out && (NULL == flow || !flow->is_silent)) {
+        tell_of_datagrams(timed_out);
+    }
+}
+
 void mca_btl_ib_on_departure(mca_btl_ib_endpoint_t *endpoint)
 {
+    mca_btl_ib_stop_datagrams(endpoint);
+    if (endpoint->peer == mca_btl_ib_budget.promised) {
+        mca_btl_ib_budget.promised = NULL;
+    }
     if (!endpoint->recovery.listed) {
         endpoint->recovery.listed = true;
         endpoint->recovery.gone_since = mca_btl_ib_now();
@@ -158,6 +225,7 @@ static bool wind_up(mca_btl_ib_endpoint_t *endpoint)
     mca_btl_ib_sender_forget(endpoint);
     if (endpoint->recovery.reported || !is_busy(endpoint)) {
         mca_btl_ib_cancel_all(endpoint);
+        mca_btl_ib_trim(endpoint);
         return false;
     }
     if (mca_btl_ib_now() - endpoint->recovery.gone_since > FINALIZE_TIME) {

@@ -9,8 +9,9 @@ void mca_btl_ib_note_loss(const mca_btl_ib_connection_t *connection);
 void mca_btl_ib_note_recovery(const mca_btl_ib_connection_t *connection);
 /* `worked` says that the last connection carried what it was given. */
 void mca_btl_ib_reconnect_messages(mca_btl_ib_endpoint_t *endpoint, bool worked);
-/* No path has worked for the lane that the peer's `timed_out` names. */
-void mca_btl_ib_on_timeout(mca_btl_ib_endpoint_t *endpoint);
+/* Reports the peer as lost if no path has worked in time: for its datagrams if it has them, and
+ * otherwise for the lane that its `timed_out` names. */
+void mca_btl_ib_check_timeouts(mca_btl_ib_endpoint_t *endpoint);
 
 /* The peer has finalized or is lost, or something new has been sent to such a peer. */
 void mca_btl_ib_on_departure(mca_btl_ib_endpoint_t *endpoint);

@@ -7,6 +7,7 @@
 #include "btl_ib/core/btl_ib_progress.h"
 #include "btl_ib/messages/btl_ib_deliver.h"
 #include "btl_ib/queues/btl_ib_receives.h"
+#include "btl_ib/queues/btl_ib_ud_qp.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -23,8 +24,9 @@ enum {
     REST_MS = 50,
 };
 
-/* The watchdog, then a completion channel for each device, then those of the connect layer. */
-static struct pollfd fds[1 + BTL_IB_MAX_PORTS + BTL_IB_MAX_CONNECT_FDS];
+/* The watchdog, a completion channel for each device and for each address's datagrams, and then
+ * those of the connect layer. */
+static struct pollfd fds[1 + BTL_IB_MAX_PORTS + BTL_IB_MAX_ADDRESSES + BTL_IB_MAX_CONNECT_FDS];
 static int fd_count;
 static pthread_t thread;
 static bool stopping;
@@ -62,6 +64,11 @@ static void take_turn(void)
             mca_btl_ib_cq_take_events(&mca_btl_ib_fabric.devices[i]);
         }
     }
+    for (int i = 0; i < mca_btl_ib_fabric.address_count; ++i) {
+        if (0 != fds[1 + mca_btl_ib_fabric.device_count + i].revents) {
+            mca_btl_ib_ud_take_events(&mca_btl_ib_ud_qps.at[i]);
+        }
+    }
     /* Handlers first, as a peer is waiting for them. */
     int polls = poll_until_idle();
     mca_btl_ib_connect_poll();
@@ -69,6 +76,7 @@ static void take_turn(void)
     if (computing) {
         arm_srqs();
         mca_btl_ib_cqs_arm();
+        mca_btl_ib_ud_qps_arm();
     }
     polls += poll_until_idle();
     bool pending = mca_btl_ib_run_timers() || polls >= MOST_POLLS || mca_btl_ib_holds_too_much();
@@ -130,6 +138,11 @@ int mca_btl_ib_service_start(mca_btl_ib_cause_t *cause)
     for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
         fds[fd_count++] = (struct pollfd){
             .fd = mca_btl_ib_cq_event_fd(&mca_btl_ib_fabric.devices[i]), .events = POLLIN};
+    }
+    for (int i = 0; i < mca_btl_ib_fabric.address_count; ++i) {
+        const struct ibv_comp_channel *channel = mca_btl_ib_ud_qps.at[i].channel;
+        fds[fd_count++]
+            = (struct pollfd){.fd = NULL != channel ? channel->fd : -1, .events = POLLIN};
     }
     fd_count += mca_btl_ib_connect_fds(fds + fd_count);
     stopping = false;

@@ -9,13 +9,13 @@
 /* Counted per port, under the core's lock. */
 typedef struct {
     unsigned long long send_messages, send_bytes, receive_messages, receive_bytes;
-    unsigned long long work_requests, completions, copied_bytes;
+    unsigned long long work_requests, completions, copied_bytes, datagrams, retransmissions;
     unsigned long long put_messages, put_bytes, get_messages, get_bytes, atomics;
 } mca_btl_ib_traffic_t;
 
 /* Counted per process, by any thread. */
 typedef struct {
-    atomic_ullong connections, recoveries, registrations, receive_shortages;
+    atomic_ullong connections, closed_connections, recoveries, registrations, receive_shortages;
     atomic_ullong queue_pairs, pinned_bytes;
 } mca_btl_ib_totals_t;
 

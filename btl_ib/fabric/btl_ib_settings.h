@@ -42,7 +42,7 @@ typedef struct {
 
 typedef struct {
     mca_btl_ib_patterns_t include, exclude;
-    int connect, use_srq, pkey, gid_index, max_rails, max_rings;
+    int connect, use_srq, use_datagrams, pkey, gid_index, max_connections, max_rails, max_rings;
     int traffic_class, service_level, mtu, timeout, retry_count;
     int relaxed_ordering, recovery_timeout, report;
     size_t buffer_size; /* of a receive buffer: the largest packet that a peer may send */

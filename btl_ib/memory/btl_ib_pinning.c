@@ -1,8 +1,10 @@
 #include "btl_ib/memory/btl_ib_pinning.h"
 
 #include "btl_ib/btl_ib_core.h"
+#include "btl_ib/memory/btl_ib_keys.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <linux/capability.h>
 #include <pthread.h>
 #include <sys/param.h>
@@ -32,7 +34,7 @@ enum {
 static struct {
     uint64_t limit;
     atomic_llong queue_bytes;
-    atomic_int expected_peers, message_connections;
+    atomic_int expected_peers, most_connections, message_connections;
     _Atomic time_t hold_back_until;
     pthread_mutex_t shortage_lock;
     mca_btl_ib_shortage_t shortage;
@@ -59,6 +61,7 @@ void mca_btl_ib_pinning_open(void)
                  && RLIM_INFINITY != stated.rlim_cur;
     budget.limit = binds ? stated.rlim_cur : UINT64_MAX;
     budget.expected_peers = 0;
+    budget.most_connections = INT_MAX;
     budget.hold_back_until = 0;
 }
 
@@ -76,6 +79,26 @@ uint64_t mca_btl_ib_pinning_needed(int devices)
 void mca_btl_ib_expect_peers(unsigned count)
 {
     budget.expected_peers = (int) count;
+}
+
+unsigned mca_btl_ib_expected_peers(void)
+{
+    return budget.expected_peers;
+}
+
+void mca_btl_ib_limit_connections(unsigned count)
+{
+    budget.most_connections = (int) count;
+}
+
+static int expected_connections(void)
+{
+    return MIN(budget.expected_peers, budget.most_connections);
+}
+
+unsigned mca_btl_ib_connections_to_come(void)
+{
+    return MAX(expected_connections() - budget.message_connections, 0);
 }
 
 void mca_btl_ib_count_queue_bytes(int64_t bytes)
@@ -102,18 +125,23 @@ static uint64_t locked_bytes(void)
  * them, and half of the capacity is kept. */
 static uint64_t kept_for_connections(uint64_t each, uint64_t capacity)
 {
-    int to_come = MAX(budget.expected_peers - budget.message_connections, 0);
-    return budget.expected_peers * each <= capacity ? to_come * each
-                                                    : MIN(to_come * each, capacity / 2);
+    unsigned to_come = mca_btl_ib_connections_to_come();
+    return expected_connections() * each <= capacity ? to_come * each
+                                                     : MIN(to_come * each, capacity / 2);
 }
 
-static uint64_t bytes_kept_for_connections(void)
+static uint64_t bytes_of_connection(void)
 {
     uint64_t each = CONNECTION_BYTES;
     if (!(mca_btl_ib_fabric.addresses[0].wire.flags & BTL_IB_ADDRESS_HAS_SRQ)) {
         each += CONNECTION_RECEIVES * mca_btl_ib_settings.buffer_size;
     }
-    return kept_for_connections(each, budget.limit - budget.limit / 4);
+    return each;
+}
+
+static uint64_t bytes_kept_for_connections(void)
+{
+    return kept_for_connections(bytes_of_connection(), budget.limit - budget.limit / 4);
 }
 
 uint64_t mca_btl_ib_pinning_allowance(void)
@@ -129,6 +157,17 @@ uint64_t mca_btl_ib_pinning_allowance(void)
 static uint64_t share_of(int limit)
 {
     return (uint64_t) limit / (opal_process_info.num_local_peers + 1);
+}
+
+unsigned mca_btl_ib_affordable_connections(void)
+{
+    uint64_t count = MIN(budget.limit / 2 / bytes_of_connection(), INT_MAX);
+    for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
+        const mca_btl_ib_device_t *device = &mca_btl_ib_fabric.devices[i];
+        uint64_t share = share_of(device->limits.max_qp), taken = device->queue_pairs;
+        count = MIN(count, share - MIN(taken, share));
+    }
+    return count;
 }
 
 static bool refuse(mca_btl_ib_resource_t resource, const mca_btl_ib_device_t *device)
@@ -216,6 +255,11 @@ mca_btl_ib_shortage_t mca_btl_ib_last_shortage(void)
 struct ibv_mr *mca_btl_ib_pin(mca_btl_ib_device_t *device, void *base, size_t size, int access)
 {
     struct ibv_mr *mr = ibv_reg_mr(device->pd, base, size, access);
+    if (NULL != mr && !mca_btl_ib_keys_add(mr, access)) {
+        ibv_dereg_mr(mr);
+        errno = ENOMEM;
+        return NULL;
+    }
     if (NULL != mr) {
         device->regions += 1;
         mca_btl_ib_fabric.totals.registrations += 1;
@@ -234,5 +278,6 @@ void mca_btl_ib_unpin(struct ibv_mr *mr)
     }
     device->regions -= 1;
     mca_btl_ib_fabric.totals.pinned_bytes -= mr->length;
+    mca_btl_ib_keys_remove(mr);
     ibv_dereg_mr(mr);
 }

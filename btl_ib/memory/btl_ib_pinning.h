@@ -1,8 +1,8 @@
 /* The budget of locked memory, memory regions and queue pairs. Safe in any thread.
  *
- * A connection to each peer is the one thing that the core cannot do without, so room for those
- * that are yet to be made is kept free. Everything else asks first, and has a slower way if the
- * answer is no: a message is copied, a ring is not offered, RDMA shares the message connection. */
+ * Message connections come first, so room for those that are yet to be made is kept free.
+ * Everything else asks first, and has a slower way if the answer is no: a message is copied, a ring
+ * is not offered, RDMA shares the message connection. */
 #ifndef MCA_BTL_IB_PINNING_H
 #define MCA_BTL_IB_PINNING_H
 
@@ -38,6 +38,13 @@ bool mca_btl_ib_may_pin(uint64_t bytes);
 bool mca_btl_ib_may_pin_buffers(uint64_t bytes);
 /* The same for a queue pair that carries no messages. */
 bool mca_btl_ib_may_add_queue_pair(const mca_btl_ib_device_t *device);
+
+/* As many as this rank's share of each adapter and half of its locked memory can hold. */
+unsigned mca_btl_ib_affordable_connections(void);
+void mca_btl_ib_limit_connections(unsigned count);
+unsigned mca_btl_ib_expected_peers(void);
+/* The message connections that room is kept for. */
+unsigned mca_btl_ib_connections_to_come(void);
 
 /* An adapter's queues count against the limit too. Negative when they are destroyed. */
 void mca_btl_ib_count_queue_bytes(int64_t bytes);

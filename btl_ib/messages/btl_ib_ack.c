@@ -2,16 +2,17 @@
 
 #include "btl_ib/messages/btl_ib_deliver.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
+#include "btl_ib/messages/btl_ib_flow.h"
 
 static bool can_post(const mca_btl_ib_endpoint_t *endpoint)
 {
     return NULL != endpoint->sender.qp && endpoint->sender.queue_room > 0;
 }
 
-static void post_pure_ack(mca_btl_ib_endpoint_t *endpoint, bool wake)
+static void post_pure_ack(mca_btl_ib_endpoint_t *endpoint, unsigned flags)
 {
-    mca_btl_ib_header_t header
-        = {.flags = BTL_IB_PURE_ACK | (wake ? BTL_IB_WAKE | BTL_IB_ACK_NOW : 0)};
+    bool wake = flags & BTL_IB_WAKE;
+    mca_btl_ib_header_t header = {.flags = BTL_IB_PURE_ACK | flags};
     mca_btl_ib_put_ack(endpoint, &header);
     mca_btl_ib_work_t work = {.wr = {.sg_list = &work.sge,
                                      .num_sge = 1,
@@ -37,26 +38,44 @@ static void post_pure_ack(mca_btl_ib_endpoint_t *endpoint, bool wake)
 void mca_btl_ib_send_ack(mca_btl_ib_endpoint_t *endpoint)
 {
     /* Without ACKs, senders stop at the end of their send window. That needs no retries. */
-    if (can_post(endpoint) && mca_btl_ib_credits_allow_ack(&endpoint->credits)
-        && !mca_btl_ib_holds_enough()) {
-        post_pure_ack(endpoint, false);
+    if (OPAL_UNLIKELY(mca_btl_ib_holds_enough())) {
+        return;
+    }
+    if (endpoint->sender.by_datagram) {
+        mca_btl_ib_flow_send_ack(endpoint);
+    } else if (can_post(endpoint) && mca_btl_ib_credits_allow_ack(&endpoint->credits)) {
+        post_pure_ack(endpoint, 0);
     }
 }
 
-bool mca_btl_ib_send_wake(mca_btl_ib_endpoint_t *endpoint)
+static bool post_wake(mca_btl_ib_endpoint_t *endpoint, unsigned flags)
 {
     if (!can_post(endpoint) || !mca_btl_ib_credits_take_wake(&endpoint->credits)) {
         return false;
     }
-    post_pure_ack(endpoint, true);
+    post_pure_ack(endpoint, BTL_IB_WAKE | flags);
     return true;
+}
+
+bool mca_btl_ib_send_wake(mca_btl_ib_endpoint_t *endpoint)
+{
+    if (endpoint->sender.by_datagram) {
+        mca_btl_ib_flow_ask(endpoint);
+        return true;
+    }
+    return post_wake(endpoint, BTL_IB_ACK_NOW);
+}
+
+bool mca_btl_ib_send_fin(mca_btl_ib_endpoint_t *endpoint, bool is_leaving)
+{
+    return post_wake(endpoint, BTL_IB_FIN | (is_leaving ? BTL_IB_GOODBYE : 0));
 }
 
 /* An empty write needs no buffer and no key. Not every iWARP adapter takes one, so there a pure ACK
  * serves, as long as it leaves enough credits for messages. */
 void mca_btl_ib_send_keepalive(mca_btl_ib_endpoint_t *endpoint)
 {
-    if (!can_post(endpoint) || endpoint->replay.active) {
+    if (!can_post(endpoint) || endpoint->replay.active || mca_btl_ib_is_closing(endpoint)) {
         return;
     }
     if (!endpoint->sender.connection->device->iwarp) {

@@ -5,6 +5,7 @@
 #include "btl_ib/connect/btl_ib_initiate.h"
 #include "btl_ib/messages/btl_ib_ack.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
+#include "btl_ib/messages/btl_ib_flow.h"
 
 /* Past this, copying a message again costs more than a work request of its own. One that has yet to
  * be copied into a pinned buffer is packed whatever its size. */
@@ -120,7 +121,7 @@ static mca_btl_ib_buffer_t *next_packet(mca_btl_ib_endpoint_t *endpoint)
     size_t length = 0;
     unsigned messages = NULL != first->next ? measure_run(endpoint, &length) : 1;
     mca_btl_ib_buffer_t *packet;
-    if (messages > 1 && NULL != (packet = mca_btl_ib_take_pinned(endpoint, length))) {
+    if (messages > 1 && NULL != (packet = mca_btl_ib_take_for_packet(endpoint, length))) {
         packet->length = length;
         pack(endpoint, packet, messages);
         return packet;
@@ -128,7 +129,7 @@ static mca_btl_ib_buffer_t *next_packet(mca_btl_ib_endpoint_t *endpoint)
     if (!first->needs_copy) {
         packet = first;
         ++first->holders;
-    } else if (NULL != (packet = mca_btl_ib_take_pinned(endpoint, first->length))) {
+    } else if (NULL != (packet = mca_btl_ib_take_for_packet(endpoint, first->length))) {
         packet->length = first->length;
         *mca_btl_ib_header_of(packet) = *mca_btl_ib_header_of(first);
         copy_message(packet->message.data, &first->message);
@@ -151,13 +152,19 @@ static void post_waiting(mca_btl_ib_endpoint_t *endpoint)
         if (NULL == packet) {
             break;
         }
+        if (OPAL_UNLIKELY(endpoint->sender.by_datagram)) {
+            mca_btl_ib_flow_add(endpoint, packet);
+            continue;
+        }
         mca_btl_ib_prepare_packet(endpoint, packet, &chain[length]);
         if (length > 0) {
             chain[length - 1].wr.next = &chain[length].wr;
         }
     }
     endpoint->sender.urgent &= NULL != endpoint->backlog.waiting.head;
-    if (length > 0) {
+    if (OPAL_UNLIKELY(endpoint->sender.by_datagram)) {
+        mca_btl_ib_flow_transmit(endpoint);
+    } else if (length > 0) {
         endpoint->timers.starved_since = 0;
         mca_btl_ib_post(endpoint, chain);
     }
@@ -173,19 +180,20 @@ static void come_back_later(mca_btl_ib_endpoint_t *endpoint)
 void mca_btl_ib_flush(mca_btl_ib_endpoint_t *endpoint)
 {
     endpoint->backlog.corked = false;
-    if (NULL == endpoint->sender.qp) {
+    if (!mca_btl_ib_can_send(&endpoint->sender)) {
         return;
     }
+    bool is_closing = mca_btl_ib_is_closing(endpoint);
     if (endpoint->replay.active) {
         mca_btl_ib_replay_post(endpoint);
-    } else {
+    } else if (OPAL_LIKELY(!is_closing)) {
         post_waiting(endpoint);
     }
     if (mca_btl_ib_ack_is_due(endpoint)) {
         mca_btl_ib_send_ack(endpoint);
     }
-    endpoint->sender.clear = NULL != endpoint->sender.qp && !endpoint->replay.active
-                             && NULL == endpoint->backlog.waiting.head;
+    endpoint->sender.clear = mca_btl_ib_can_send(&endpoint->sender) && !endpoint->replay.active
+                             && !is_closing && NULL == endpoint->backlog.waiting.head;
     if (!endpoint->sender.clear) {
         come_back_later(endpoint);
     }
@@ -255,8 +263,8 @@ static void enqueue(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t *buffer
     if (endpoint->sender.clear || (urgent && !backlog->corked)) {
         mca_btl_ib_flush(endpoint);
     }
-    if (first && NULL == endpoint->sender.connection) {
-        mca_btl_ib_connect(&endpoint->peer->lanes[BTL_IB_LANE_MESSAGES], false);
+    if (first && NULL == endpoint->sender.connection && !endpoint->sender.by_datagram) {
+        mca_btl_ib_connect(endpoint->peer, BTL_IB_LANE_MESSAGES, false);
     }
 }
 
@@ -270,6 +278,9 @@ bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *mess
     mca_btl_ib_header_of(buffer)->tag = tag;
     mca_btl_ib_header_of(buffer)->flags = 0;
     if (!endpoint->sender.clear || buffer->needs_copy || !mca_btl_ib_has_room(endpoint)) {
+        if (OPAL_UNLIKELY(NULL == endpoint->sender.connection)) {
+            (void) mca_btl_ib_use_datagrams(endpoint);
+        }
         enqueue(endpoint, buffer, flags);
         return false;
     }

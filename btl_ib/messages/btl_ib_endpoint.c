@@ -1,6 +1,7 @@
 #include "btl_ib/messages/btl_ib_endpoint.h"
 
 #include "btl_ib/connect/btl_ib_fault.h"
+#include "btl_ib/messages/btl_ib_flow.h"
 
 #include <sys/param.h>
 
@@ -17,6 +18,7 @@ mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_of(mca_btl_ib_peer_t *peer)
         return NULL;
     }
     endpoint->peer = peer;
+    endpoint->ud.window = BTL_IB_FIRST_UD_WINDOW;
     /* ACK every packet of another job, so that it knows that nothing was lost if we exit first. */
     endpoint->sequence.ack_every
         = OPAL_PROC_MY_NAME.jobid == peer->name.jobid ? BTL_IB_SEND_WINDOW / 2 : 1;
@@ -28,10 +30,7 @@ mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_of(mca_btl_ib_peer_t *peer)
 void mca_btl_ib_endpoints_close(void)
 {
     for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
-        if (NULL != peer->endpoint) {
-            free(peer->endpoint->sender.slots);
-            free(peer->endpoint);
-        }
+        free(peer->endpoint);
     }
     mca_btl_ib_timed_endpoints = NULL;
 }

@@ -20,7 +20,16 @@ struct mca_btl_ib_endpoint {
     mca_btl_ib_replay_t replay;
     mca_btl_ib_timers_t timers;
     mca_btl_ib_peer_t *peer;
-    struct mca_btl_ib_rdma *rdma;           /* made at first use */
+    struct mca_btl_ib_rdma *rdma; /* made at first use */
+    struct mca_btl_ib_flow *flow; /* while datagrams are under way */
+    struct {                      /* what outlasts a flow */
+        uint8_t window, backoff;
+        bool peer_has_room;
+    } ud;
+    struct { /* belongs to core/btl_ib_admission.c */
+        uint32_t packets;
+        uint16_t score, halvings;
+    } usage;
     struct {                                /* belongs to core/btl_ib_recovery.c */
         const mca_btl_ib_port_t *told_port; /* of the last loss that the user heard of */
         time_t told_at;
@@ -32,7 +41,7 @@ struct mca_btl_ib_endpoint {
 
 _Static_assert(BTL_IB_HEADER_SIZE == sizeof(mca_btl_ib_header_t)
                    && (int) BTL_IB_MAX_DEVICES == BTL_IB_MAX_PORTS
-                   && (int) BTL_IB_FIRST_CORE_TAG == BTL_IB_TAG_ATOMIC,
+                   && (int) BTL_IB_FIRST_CORE_TAG == BTL_IB_TAG_ASK,
                "the headers agree");
 _Static_assert(0 == offsetof(mca_btl_ib_endpoint_t, slot), "mca_btl_ib_reserve relies on it");
 
@@ -67,11 +76,14 @@ BTL_IB_INLINE bool mca_btl_ib_has_room(const mca_btl_ib_endpoint_t *endpoint)
            && mca_btl_ib_credits_allow_message(&endpoint->credits);
 }
 
-/* A pinned buffer to post from, or NULL. Past twice the budget a peer still gets two, so that peers
- * which acknowledge nothing cannot stop the others. */
-BTL_IB_INLINE mca_btl_ib_buffer_t *mca_btl_ib_take_pinned(const mca_btl_ib_endpoint_t *endpoint,
-                                                          size_t length)
+/* A buffer to post from, or NULL. Past twice the budget a peer still gets two, so that peers which
+ * acknowledge nothing cannot stop the others. Datagrams are copies, so theirs is not pinned. */
+BTL_IB_INLINE mca_btl_ib_buffer_t *mca_btl_ib_take_for_packet(const mca_btl_ib_endpoint_t *endpoint,
+                                                              size_t length)
 {
+    if (OPAL_UNLIKELY(endpoint->sender.by_datagram)) {
+        return mca_btl_ib_buffer_take_unpinned(length);
+    }
     mca_btl_ib_pool_t *pool = mca_btl_ib_pinned_pool_for(length);
     if (OPAL_UNLIKELY(pool->in_use >= 2 * pool->budget)
         && mca_btl_ib_unacknowledged(&endpoint->sequence) >= 2) {
@@ -107,6 +119,21 @@ BTL_IB_INLINE void mca_btl_ib_release_through(mca_btl_ib_endpoint_t *endpoint, u
     if (mca_btl_ib_is_after(acked, endpoint->sequence.delivered)) {
         endpoint->sequence.delivered = acked;
     }
+}
+
+/* For a number that is after the last ACK, and not after the next packet. */
+BTL_IB_INLINE void mca_btl_ib_take_ack(mca_btl_ib_endpoint_t *endpoint, uint32_t acked)
+{
+    if (OPAL_LIKELY(!endpoint->replay.active)) {
+        mca_btl_ib_release_through(endpoint, acked);
+    } else {
+        mca_btl_ib_replay_note_ack(&endpoint->replay, acked);
+    }
+}
+
+static inline bool mca_btl_ib_is_closing(const mca_btl_ib_endpoint_t *endpoint)
+{
+    return NULL != endpoint->sender.connection && endpoint->sender.connection->closing.active;
 }
 
 /* The packets before this number are known to be at the peer. On iWARP a completion says only that

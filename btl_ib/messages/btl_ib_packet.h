@@ -12,8 +12,8 @@
 
 enum {
     BTL_IB_SEND_WINDOW = 64, /* packets that may be unacknowledged */
-    /* The tags of the core's own messages, each of which is one mca_btl_ib_control_t. */
-    BTL_IB_TAG_ATOMIC = 0xfe,
+    /* The tags of the core's own messages, each of which starts with a mca_btl_ib_control_t. */
+    BTL_IB_TAG_ASK = 0xfe,
     BTL_IB_TAG_RING = 0xff,
 };
 
@@ -22,6 +22,8 @@ enum {
     BTL_IB_PURE_ACK = 1 << 1, /* nothing follows, and `seq` means nothing */
     BTL_IB_ACK_NOW = 1 << 2,  /* the sender waits for the acknowledgement */
     BTL_IB_WAKE = 1 << 3,     /* a pure ACK that was sent as a solicited event */
+    BTL_IB_FIN = 1 << 4,      /* such a one, after which no packet follows on this connection */
+    BTL_IB_GOODBYE = 1 << 5,  /* with FIN: the sender is leaving */
 };
 
 /* The counts are the low bits of running totals. */
@@ -44,16 +46,20 @@ enum {
     BTL_IB_RING_RETURN,
     BTL_IB_ASK_ADD,
     BTL_IB_ASK_SWAP,
-    BTL_IB_ATOMIC_RESULT,
+    BTL_IB_ASK_PUT, /* a part of its data follows */
+    BTL_IB_ASK_GET,
+    BTL_IB_ANSWER, /* to a get there are several, with a part of its data each */
 };
 
 typedef struct {
     uint8_t kind;
     uint8_t checked; /* ring offer: records need a checksum */
-    uint8_t unused[2];
-    uint32_t id;      /* of the ring's connection, or of the atomic */
-    uint64_t address; /* where the ring's first slot ends, or of the atomic */
-    uint64_t operand, compare;
+    uint8_t is_last; /* of the parts of a put */
+    uint8_t unused;
+    uint32_t id;      /* of the ring's connection, or of the request */
+    uint64_t address; /* where the ring's first slot ends; the target's; an answer's offset */
+    uint64_t operand; /* of a get, its size */
+    uint64_t compare;
     uint32_t rkeys[4];
 } mca_btl_ib_control_t;
 

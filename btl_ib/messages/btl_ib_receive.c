@@ -3,6 +3,7 @@
 #include "btl_ib/connect/btl_ib_fault.h"
 #include "btl_ib/messages/btl_ib_deliver.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
+#include "btl_ib/connect/btl_ib_events.h"
 
 unsigned mca_btl_ib_receive_burst;
 
@@ -16,10 +17,8 @@ BTL_IB_INLINE void take_ack(mca_btl_ib_endpoint_t *endpoint, uint16_t ack)
     uint32_t acked = endpoint->sequence.acked + gain;
     if (OPAL_UNLIKELY((uint32_t) gain > mca_btl_ib_unacknowledged(&endpoint->sequence))) {
         mca_btl_ib_reject(endpoint, "an acknowledgement of what was never sent");
-    } else if (OPAL_LIKELY(!endpoint->replay.active)) {
-        mca_btl_ib_release_through(endpoint, acked);
     } else {
-        mca_btl_ib_replay_note_ack(&endpoint->replay, acked);
+        mca_btl_ib_take_ack(endpoint, acked);
     }
 }
 
@@ -152,6 +151,23 @@ static void recycle_own(mca_btl_ib_connection_t *connection, uint64_t wr_id, con
     }
 }
 
+/* Overwrites the slot's old number, which would look new after the count wraps. */
+BTL_IB_INLINE void pass_ring_slot(mca_btl_ib_endpoint_t *endpoint)
+{
+    uint32_t expected = endpoint->sequence.expected;
+    if (NULL != endpoint->ring.first_end) {
+        atomic_store_explicit(mca_btl_ib_ring_stamp(&endpoint->ring, expected), expected,
+                              memory_order_relaxed);
+    }
+}
+
+void mca_btl_ib_receive_packet(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_traffic_t *traffic,
+                               void *packet, size_t length)
+{
+    pass_ring_slot(endpoint);
+    deliver_packet(endpoint, traffic, packet, length);
+}
+
 BTL_IB_INLINE void on_packet(mca_btl_ib_connection_t *connection, mca_btl_ib_header_t *header,
                              size_t length)
 {
@@ -161,6 +177,11 @@ BTL_IB_INLINE void on_packet(mca_btl_ib_connection_t *connection, mca_btl_ib_hea
     if (OPAL_UNLIKELY(header->flags & BTL_IB_PURE_ACK)) {
         if (header->flags & BTL_IB_ACK_NOW) {
             urge_ack(endpoint);
+        }
+        if (header->flags & BTL_IB_FIN) {
+            connection->closing.fin_heard = true;
+            endpoint->peer->is_parting |= 0 != (header->flags & BTL_IB_GOODBYE);
+            mca_btl_ib_announce_peer(endpoint->peer);
         }
         return;
     }
@@ -175,11 +196,7 @@ BTL_IB_INLINE void on_packet(mca_btl_ib_connection_t *connection, mca_btl_ib_hea
         }
         return;
     }
-    if (NULL != endpoint->ring.first_end) {
-        /* Overwrite the slot's old number, which would look new after the count wraps. */
-        atomic_store_explicit(mca_btl_ib_ring_stamp(&endpoint->ring, expected), expected,
-                              memory_order_relaxed);
-    }
+    pass_ring_slot(endpoint);
     ++connection->readers;
     deliver_packet(endpoint, &connection->port->traffic, header, length);
     --connection->readers;

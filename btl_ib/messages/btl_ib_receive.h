@@ -14,6 +14,9 @@ bool mca_btl_ib_receive_from_ring(mca_btl_ib_endpoint_t *endpoint);
 bool mca_btl_ib_receive_is_next(mca_btl_ib_connection_t *connection,
                                 const struct ibv_wc *completion);
 void mca_btl_ib_on_receive(mca_btl_ib_connection_t *connection, uint64_t wr_id, uint32_t length);
+/* For the expected packet, put together from datagrams. The counts in its header mean nothing. */
+void mca_btl_ib_receive_packet(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_traffic_t *traffic,
+                               void *packet, size_t length);
 /* For a shared buffer whose completion brought no packet. */
 void mca_btl_ib_recycle_shared(mca_btl_ib_receives_t *receives, uint64_t wr_id);
 

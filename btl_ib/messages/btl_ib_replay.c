@@ -4,33 +4,46 @@
 
 #include <errno.h>
 
-/* A new connection has no ring yet and may have no inline data, so the packets in inline slots move
- * into buffers. Returns false if those cannot be pinned. */
-static bool retain_inline_packets(mca_btl_ib_endpoint_t *endpoint)
+/* Gives each unacknowledged packet a buffer, which with `pinned` must be a pinned one. */
+static bool retain_packets(mca_btl_ib_endpoint_t *endpoint, bool pinned)
 {
     mca_btl_ib_sender_t *sender = &endpoint->sender;
     mca_btl_ib_buffer_t **at = &sender->retained.head;
     for (uint32_t seq = endpoint->sequence.acked; seq != endpoint->sequence.next;
          ++seq, at = &(*at)->next) {
-        if (NULL != *at && seq == (*at)->seq) {
+        mca_btl_ib_buffer_t *old = NULL != *at && seq == (*at)->seq ? *at : NULL;
+        if (NULL != old && (!pinned || NULL != old->region)) {
             continue;
         }
-        size_t length = sender->slots->lengths[seq % BTL_IB_SEND_WINDOW];
-        mca_btl_ib_buffer_t *buffer = mca_btl_ib_buffer_take(mca_btl_ib_pinned_pool_for(length));
+        size_t length
+            = NULL != old ? old->length : sender->slots->lengths[seq % BTL_IB_SEND_WINDOW];
+        mca_btl_ib_buffer_t *buffer
+            = pinned ? mca_btl_ib_buffer_take(mca_btl_ib_pinned_pool_for(length))
+                     : mca_btl_ib_buffer_take_unpinned(length);
         if (NULL == buffer) {
             return false;
         }
-        memcpy(mca_btl_ib_header_of(buffer), sender->slots->packets[seq % BTL_IB_SEND_WINDOW],
+        memcpy(mca_btl_ib_header_of(buffer),
+               NULL != old ? (void *) mca_btl_ib_header_of(old)
+                           : sender->slots->packets[seq % BTL_IB_SEND_WINDOW],
                length);
         buffer->length = length;
         buffer->seq = seq;
-        buffer->next = *at;
+        buffer->next = NULL != old ? old->next : *at;
         *at = buffer;
         if (NULL == buffer->next) {
             sender->retained.tail = &buffer->next;
         }
+        if (NULL != old) {
+            mca_btl_ib_buffer_release(old);
+        }
     }
     return true;
+}
+
+bool mca_btl_ib_retain_inline_packets(mca_btl_ib_endpoint_t *endpoint)
+{
+    return retain_packets(endpoint, false);
 }
 
 void mca_btl_ib_replay_start(mca_btl_ib_endpoint_t *endpoint)
@@ -39,7 +52,7 @@ void mca_btl_ib_replay_start(mca_btl_ib_endpoint_t *endpoint)
     sequence->delivered = sequence->acked;
     endpoint->replay = (mca_btl_ib_replay_t){
         .acked = sequence->acked, .first = sequence->acked, .end = sequence->next};
-    if (!retain_inline_packets(endpoint)) {
+    if (!retain_packets(endpoint, true)) {
         mca_btl_ib_sender_fail(endpoint, (mca_btl_ib_cause_t){"ibv_reg_mr", ENOMEM}, false);
         return;
     }

@@ -17,6 +17,9 @@ typedef struct {
     uint32_t first, end; /* the numbers that the connection's replay covers */
 } mca_btl_ib_replay_t;
 
+/* Moves the packets in inline slots into buffers, once their connection has ended. False, and a
+ * fault, if the process is out of memory. */
+bool mca_btl_ib_retain_inline_packets(mca_btl_ib_endpoint_t *endpoint);
 /* On a connection that has just been attached. The next flush posts the packets. */
 void mca_btl_ib_replay_start(mca_btl_ib_endpoint_t *endpoint);
 void mca_btl_ib_replay_post(mca_btl_ib_endpoint_t *endpoint);

@@ -90,7 +90,7 @@ void mca_btl_ib_ring_consider(mca_btl_ib_endpoint_t *endpoint)
     ring->packets = epoch == ring->epoch ? ring->packets + 1 : 1;
     ring->epoch = epoch;
     if (NULL == endpoint->sender.qp || endpoint->sender.max_inline < LEAST_INLINE
-        || (mca_btl_ib_delivery.diverted & BTL_IB_CLOSING)) {
+        || mca_btl_ib_is_closing(endpoint) || (mca_btl_ib_delivery.diverted & BTL_IB_CLOSING)) {
         return;
     }
     if (rings->count < mca_btl_ib_settings.max_rings) {

@@ -2,6 +2,7 @@
 
 #include "btl_ib/connect/btl_ib_paths.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
+#include "btl_ib/messages/btl_ib_flow.h"
 
 #include <sys/param.h>
 
@@ -110,14 +111,23 @@ __attribute__((noinline)) static void *reserve_pinned(mca_btl_ib_endpoint_t *end
         return NULL;
     }
     mca_btl_ib_buffer_t *buffer = endpoint->sender.reserved
-        = mca_btl_ib_take_pinned(endpoint, length);
+        = mca_btl_ib_take_for_packet(endpoint, length);
     return NULL != buffer ? buffer->message.data : NULL;
+}
+
+/* A first message does not wait for a connection. */
+__attribute__((noinline)) static void *reserve_first(mca_btl_ib_endpoint_t *endpoint, size_t size)
+{
+    return mca_btl_ib_use_datagrams(endpoint) && endpoint->sender.clear
+               ? reserve_pinned(endpoint, size)
+               : NULL;
 }
 
 void *mca_btl_ib_reserve_buffer(mca_btl_ib_endpoint_t *endpoint, size_t size)
 {
     if (!endpoint->sender.clear) {
-        return NULL;
+        return OPAL_LIKELY(NULL != endpoint->sender.connection) ? NULL
+                                                                : reserve_first(endpoint, size);
     }
     if (sizeof(mca_btl_ib_header_t) + size <= endpoint->sender.inline_limit
         && open_slots(endpoint)) {
@@ -200,6 +210,11 @@ void mca_btl_ib_post_alone(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t 
 {
     ++endpoint->sender.traffic->send_messages;
     endpoint->sender.traffic->send_bytes += buffer->length - sizeof(mca_btl_ib_header_t);
+    if (OPAL_UNLIKELY(endpoint->sender.by_datagram)) {
+        mca_btl_ib_flow_add(endpoint, buffer);
+        mca_btl_ib_flow_transmit(endpoint);
+        return;
+    }
     mca_btl_ib_work_t work;
     prepare_packet(endpoint, buffer, &work);
     post(endpoint, &work);
@@ -260,11 +275,14 @@ void mca_btl_ib_sender_attach(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_connec
 {
     mca_btl_ib_sender_t *sender = &endpoint->sender;
     const mca_btl_ib_qp_t *qp = &connection->qp;
+    mca_btl_ib_block(endpoint);
+    sender->by_datagram = false;
     sender->connection = connection;
     sender->qp = qp->verbs;
     sender->traffic = &connection->port->traffic;
     sender->max_inline = MIN(qp->max_inline, UINT16_MAX);
-    sender->queue_room = qp->send_depth - MIN(BTL_IB_ENTRIES_FOR_RDMA, qp->send_depth / 2);
+    sender->queue_room = sender->queue_depth
+        = qp->send_depth - MIN(BTL_IB_ENTRIES_FOR_RDMA, qp->send_depth / 2);
     sender->signal_every = qp->send_depth / 2;
     endpoint->credits = mca_btl_ib_credits_start(qp->own_receives, connection->peer_credits);
     /* The ready-to-use packet has taken a credit and an entry. */

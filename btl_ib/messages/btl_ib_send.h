@@ -27,9 +27,10 @@ typedef struct {
 } mca_btl_ib_inline_slots_t;
 
 typedef struct {
-    bool clear;  /* a new message may go at once: there is a connection, and nothing is ahead */
-    bool urgent; /* the backlog may go past the limit on packets in flight */
-    uint16_t unsignalled, signal_every, max_inline;
+    bool clear;       /* a new message may go at once: there is a way, and nothing is ahead */
+    bool by_datagram; /* for want of a connection */
+    bool urgent;      /* the backlog may go past the limit on packets in flight */
+    uint16_t unsignalled, signal_every, max_inline, queue_depth;
     uint32_t queue_room;
     struct ibv_qp *qp; /* NULL without a working connection */
     mca_btl_ib_traffic_t *traffic;
@@ -46,6 +47,17 @@ typedef struct {
     unsigned inline_left; /* packets that may yet go from inline slots without another check */
     mca_btl_ib_inline_slots_t *slots;
 } mca_btl_ib_sender_t;
+
+static inline bool mca_btl_ib_can_send(const mca_btl_ib_sender_t *sender)
+{
+    return OPAL_LIKELY(NULL != sender->qp) || sender->by_datagram;
+}
+
+/* Whether a signalled request has yet to complete. */
+static inline bool mca_btl_ib_has_signalled_sends(const mca_btl_ib_sender_t *sender)
+{
+    return sender->queue_room + sender->unsignalled < sender->queue_depth;
+}
 
 void mca_btl_ib_sender_attach(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_connection_t *connection);
 void mca_btl_ib_sender_detach(mca_btl_ib_endpoint_t *endpoint);

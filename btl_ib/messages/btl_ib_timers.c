@@ -5,13 +5,16 @@
 #include "btl_ib/connect/btl_ib_listener.h"
 #include "btl_ib/messages/btl_ib_ack.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
+#include "btl_ib/messages/btl_ib_deliver.h"
+#include "btl_ib/messages/btl_ib_flow.h"
 
 /* A peer that polls acknowledges well within this. */
 #define WAKE_AFTER   (BTL_IB_MS / 4)
 #define SILENCE_TIME (5 * BTL_IB_SECOND)
 
 enum {
-    ACK_PASSES = 4 /* with no reply to carry it, an ACK then goes by itself */
+    ACK_PASSES = 4,              /* with no reply to carry it, an ACK then goes by itself */
+    KEEPALIVES_BY_DATAGRAM = 64, /* at a time, to the peers in turn */
 };
 
 void mca_btl_ib_solicit(mca_btl_ib_endpoint_t *endpoint)
@@ -52,7 +55,9 @@ static void run_ack_timer(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_timers_t *timers = &endpoint->timers;
     mca_btl_ib_sequence_t *sequence = &endpoint->sequence;
-    if (sequence->ack_sent != timers->ack_mark || !mca_btl_ib_owes_ack(sequence)) {
+    if (endpoint->sender.by_datagram && (mca_btl_ib_delivery.diverted & BTL_IB_ON_SERVICE_THREAD)) {
+        sequence->ack_urged = mca_btl_ib_owes_ack(sequence); /* or the peer would have to ask */
+    } else if (sequence->ack_sent != timers->ack_mark || !mca_btl_ib_owes_ack(sequence)) {
         timers->ack_mark = sequence->ack_sent;
         timers->ack_passes = 0;
     } else if (++timers->ack_passes >= ACK_PASSES) {
@@ -65,9 +70,10 @@ BTL_IB_COLD static void run_starvation_timer(mca_btl_ib_endpoint_t *endpoint)
 {
     if (0 != mca_btl_ib_pinned_pool_for(endpoint->backlog.waiting.head->length)->in_use) {
         if (0 == endpoint->timers.starved_since) {
-            for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
-                if (NULL != peer->endpoint && NULL != peer->endpoint->sender.retained.head) {
-                    mca_btl_ib_solicit(peer->endpoint);
+            const mca_btl_ib_connection_t *holder;
+            LIST_FOREACH (holder, &mca_btl_ib_holders, in_holders) {
+                if (NULL != holder->endpoint && NULL != holder->endpoint->sender.retained.head) {
+                    mca_btl_ib_solicit(holder->endpoint);
                 }
             }
         }
@@ -83,13 +89,18 @@ BTL_IB_COLD static void run_starvation_timer(mca_btl_ib_endpoint_t *endpoint)
 static bool run_timers(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_timers_t *timers = &endpoint->timers;
-    if (NULL == endpoint->sender.qp) {
+    bool waits = NULL != endpoint->flow && mca_btl_ib_flow_run_timer(endpoint);
+    if (NULL != endpoint->flow) {
+        mca_btl_ib_start_timers(endpoint);
+    }
+    if (!mca_btl_ib_can_send(&endpoint->sender)) {
         return false; /* the next connection starts them again */
     }
     run_ack_timer(endpoint);
     mca_btl_ib_flush(endpoint);
     if (NULL != endpoint->backlog.waiting.head && NULL != endpoint->sender.qp
-        && 0 == mca_btl_ib_unacknowledged(&endpoint->sequence) && mca_btl_ib_has_room(endpoint)) {
+        && !mca_btl_ib_is_closing(endpoint) && 0 == mca_btl_ib_unacknowledged(&endpoint->sequence)
+        && mca_btl_ib_has_room(endpoint)) {
         run_starvation_timer(endpoint);
     }
     if (timers->solicit.active) {
@@ -98,7 +109,7 @@ static bool run_timers(mca_btl_ib_endpoint_t *endpoint)
     if (timers->solicit.active || mca_btl_ib_owes_ack(&endpoint->sequence)) {
         mca_btl_ib_start_timers(endpoint);
     }
-    return !endpoint->sender.clear || (timers->solicit.active && !timers->solicit.woken);
+    return waits || !endpoint->sender.clear || (timers->solicit.active && !timers->solicit.woken);
 }
 
 bool mca_btl_ib_run_endpoint_timers(void)
@@ -113,6 +124,29 @@ bool mca_btl_ib_run_endpoint_timers(void)
         pending |= run_timers(endpoint);
     }
     return pending;
+}
+
+/* A process of another job may have disconnected and ended, which is no fault. */
+static void send_keepalives(void)
+{
+    mca_btl_ib_connection_t *next = LIST_FIRST(&mca_btl_ib_holders);
+    while (NULL != next) {
+        mca_btl_ib_endpoint_t *endpoint = next->endpoint;
+        next = LIST_NEXT(next, in_holders);
+        if (NULL != endpoint) {
+            mca_btl_ib_send_keepalive(endpoint);
+        }
+    }
+    for (int left = KEEPALIVES_BY_DATAGRAM; left > 0; --left) {
+        const mca_btl_ib_peer_t *peer = mca_btl_ib_next_peer_in_turn();
+        if (NULL == peer) {
+            break;
+        }
+        if (peer->in_contact && NULL != peer->endpoint && peer->endpoint->sender.by_datagram
+            && OPAL_PROC_MY_NAME.jobid == peer->name.jobid) {
+            mca_btl_ib_flow_ask(peer->endpoint);
+        }
+    }
 }
 
 void mca_btl_ib_run_keepalive_timer(void)
@@ -130,10 +164,6 @@ void mca_btl_ib_run_keepalive_timer(void)
         silent_since = mca_btl_ib_now();
     } else if (mca_btl_ib_now() - silent_since > SILENCE_TIME) {
         silent_since = 0;
-        for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
-            if (NULL != peer->endpoint) {
-                mca_btl_ib_send_keepalive(peer->endpoint);
-            }
-        }
+        send_keepalives();
     }
 }

@@ -22,7 +22,7 @@ typedef struct {
 /* Returns whether an endpoint has work that should not wait for the next MPI call. */
 bool mca_btl_ib_run_endpoint_timers(void);
 /* A rank that only waits would never learn that its peer has died. After some seconds without a
- * message from anyone, this sends a keepalive to every peer. */
+ * message from anyone, this sends a keepalive to every connected peer, and to some others. */
 void mca_btl_ib_run_keepalive_timer(void);
 
 #endif

@@ -11,6 +11,8 @@
 /* The local address, if there is one, must be pinned on all devices. */
 void mca_btl_ib_atomic_start(const mca_btl_ib_operation_t *operation, enum ibv_wr_opcode opcode,
                              uint64_t operand, uint64_t compare);
-mca_btl_ib_handler_t mca_btl_ib_on_atomic_message;
+/* Returns the old value. */
+uint64_t mca_btl_ib_atomic_by_cpu(uint64_t address, enum ibv_wr_opcode opcode, uint64_t operand,
+                                  uint64_t compare);
 
 #endif

@@ -4,6 +4,7 @@
 #include "btl_ib/connect/btl_ib_fault.h"
 #include "btl_ib/connect/btl_ib_initiate.h"
 #include "btl_ib/connect/btl_ib_paths.h"
+#include "btl_ib/messages/btl_ib_flow.h"
 
 #include <sys/param.h>
 
@@ -11,7 +12,8 @@
 #define CONFIRMING_READ ((uint64_t) BTL_IB_WORK_RDMA)
 
 enum {
-    LONGEST_SEGMENT = 1 << 30
+    LONGEST_SEGMENT = 1 << 30,
+    LOAD_PER_SEGMENT = 8192,
 };
 
 static mca_btl_ib_rdma_lane_t *follow_ups;
@@ -45,14 +47,9 @@ mca_btl_ib_rdma_t *mca_btl_ib_rdma_create(mca_btl_ib_endpoint_t *endpoint)
         TAILQ_INIT(&rdma->lanes[i].waiting);
         TAILQ_INIT(&rdma->lanes[i].posted);
     }
-    TAILQ_INIT(&rdma->asked);
+    TAILQ_INIT(&rdma->asked.segments);
     measure_paths(rdma, endpoint->peer);
     return endpoint->rdma = rdma;
-}
-
-static bool is_atomic(const mca_btl_ib_segment_t *segment)
-{
-    return IBV_WR_RDMA_WRITE != segment->opcode && IBV_WR_RDMA_READ != segment->opcode;
 }
 
 static uint32_t remote_key(const mca_btl_ib_connection_t *connection,
@@ -96,7 +93,7 @@ BTL_IB_INLINE bool post_segment(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_segment
     request.num_sge = 1;
     request.opcode = segment->opcode;
     request.send_flags = IBV_SEND_SIGNALED;
-    if (is_atomic(segment)) {
+    if (mca_btl_ib_is_atomic(segment)) {
         /* An adapter must put the old value somewhere, even if nobody wants it. */
         if (NULL == segment->local) {
             sge.addr = (uintptr_t) mca_btl_ib_scratch.base;
@@ -166,6 +163,8 @@ static void attach(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_connection_t *connec
     unsigned depth = connection->qp.send_depth;
     if (BTL_IB_LANE_MESSAGES == connection->lane_index) {
         depth = MIN(BTL_IB_ENTRIES_FOR_RDMA, depth / 2);
+    } else {
+        --depth; /* for the ready-to-use packet */
     }
     lane->connection = connection;
     lane->room = depth - 1; /* one entry stays free for the confirming read */
@@ -173,17 +172,82 @@ static void attach(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_connection_t *connec
     lane->worked = false;
     lane->confirms = connection->device->iwarp || connection->peer->several_adapters;
     post_waiting(lane);
+    lane->usable &= !mca_btl_ib_is_closing(connection->endpoint);
 }
 
-/* For a lane with a backlog and no connection. The message lane may have one already. */
-static void find_connection(mca_btl_ib_endpoint_t *endpoint, int index)
+static void ask_for_waiting(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_rdma_lane_t *lane)
 {
-    if (BTL_IB_LANE_MESSAGES != index) {
-        mca_btl_ib_connect(&endpoint->peer->lanes[index], true);
-    } else if (NULL == endpoint->sender.connection) {
-        mca_btl_ib_connect(&endpoint->peer->lanes[index], false);
-    } else if (BTL_IB_READY == endpoint->sender.connection->state) {
-        attach(&endpoint->rdma->lanes[index], endpoint->sender.connection);
+    mca_btl_ib_segment_t *segment;
+    while (NULL != (segment = TAILQ_FIRST(&lane->waiting))
+           && mca_btl_ib_may_ask(&endpoint->rdma->asked)) {
+        if (segment->length <= BTL_IB_LONGEST_ASK) {
+            TAILQ_REMOVE(&lane->waiting, segment, link);
+            lanes_with_backlog -= TAILQ_EMPTY(&lane->waiting);
+        } else if (NULL == (segment = mca_btl_ib_segment_cut(segment, BTL_IB_LONGEST_ASK))) {
+            return;
+        }
+        mca_btl_ib_ask(endpoint, &endpoint->rdma->asked, segment);
+    }
+}
+
+/* The peer may have connected the lane. Its path is then the peer's word, and must be one of ours.
+ */
+static bool try_to_attach(mca_btl_ib_endpoint_t *endpoint, int index)
+{
+    mca_btl_ib_connection_t *connection = mca_btl_ib_connection_on(endpoint->peer, index);
+    if (NULL == connection || BTL_IB_READY != connection->state || NULL == connection->endpoint) {
+        return false;
+    }
+    if (mca_btl_ib_path_index(endpoint->peer, connection->path) < 0) {
+        mca_btl_ib_reject(endpoint, "a connection from an address that it has not published");
+    } else {
+        attach(&endpoint->rdma->lanes[index], connection);
+    }
+    return true;
+}
+
+/* For a lane with a backlog and no connection. */
+static void find_way(mca_btl_ib_endpoint_t *endpoint, int index)
+{
+    mca_btl_ib_peer_t *peer = endpoint->peer;
+    mca_btl_ib_rdma_t *rdma = endpoint->rdma;
+    const mca_btl_ib_connection_t *messages = endpoint->sender.connection;
+    /* After a fault nothing may go again, since an atomic could then take effect twice. */
+    if (peer->has_fault && !peer->gone) {
+        return;
+    }
+    if ((NULL != messages && messages->closing.fin_sent) || try_to_attach(endpoint, index)) {
+        return;
+    }
+    if (mca_btl_ib_is_self(peer)) {
+        mca_btl_ib_connect(peer, index, true);
+    } else if (mca_btl_ib_use_datagrams(endpoint) || (rdma->refused >> index & 1)) {
+        ask_for_waiting(endpoint, &rdma->lanes[index]);
+    } else if (!mca_btl_ib_is_closing(endpoint)) {
+        /* Every peer that has connections has one for messages, through which they are closed. */
+        if (NULL == messages) {
+            mca_btl_ib_connect(peer, BTL_IB_LANE_MESSAGES, false);
+        }
+        if (BTL_IB_LANE_MESSAGES != index && !(peer->refused_lanes >> index & 1)) {
+            mca_btl_ib_connect(peer, index, true);
+        }
+    }
+}
+
+void mca_btl_ib_lanes_resume(mca_btl_ib_endpoint_t *endpoint)
+{
+    for (int i = 0; NULL != endpoint->rdma && i < BTL_IB_LANE_NOTICE; ++i) {
+        const mca_btl_ib_rdma_lane_t *lane = &endpoint->rdma->lanes[i];
+        if (!TAILQ_EMPTY(&lane->waiting) && NULL == lane->connection) {
+            find_way(endpoint, i);
+        }
+    }
+}
+
+void mca_btl_ib_lanes_pause(mca_btl_ib_endpoint_t *endpoint)
+{
+    for (int i = 0; NULL != endpoint->rdma && i < BTL_IB_LANE_NOTICE; ++i) {
+        endpoint->rdma->lanes[i].usable = false;
     }
 }
 
@@ -191,7 +255,8 @@ void mca_btl_ib_lane_submit(mca_btl_ib_endpoint_t *endpoint, int index,
                             mca_btl_ib_segment_t *segment)
 {
     mca_btl_ib_rdma_t *rdma = endpoint->rdma;
-    if (OPAL_UNLIKELY(rdma->refused >> index & 1)) {
+    /* The message connection need not lead to the anchor, so work for that goes as messages. */
+    if (OPAL_UNLIKELY(rdma->refused >> index & 1) && BTL_IB_LANE_ATOMICS != index) {
         index = BTL_IB_LANE_MESSAGES;
     }
     mca_btl_ib_rdma_lane_t *lane = &rdma->lanes[index];
@@ -204,7 +269,7 @@ void mca_btl_ib_lane_submit(mca_btl_ib_endpoint_t *endpoint, int index,
     lanes_with_backlog += first;
     mca_btl_ib_watchdog_start();
     if (first && NULL == lane->connection) {
-        find_connection(endpoint, index);
+        find_way(endpoint, index);
     }
 }
 
@@ -217,7 +282,7 @@ void mca_btl_ib_confirm_puts(void)
         follow_ups = lane->next_follow_up;
         lane->in_follow_up = false;
         mca_btl_ib_segment_t *last = lane->unconfirmed;
-        if (NULL == last || lane->confirming || !lane->usable) {
+        if (NULL == last || lane->confirming || BTL_IB_READY != lane->connection->state) {
             continue;
         }
         struct ibv_sge byte = {(uintptr_t) mca_btl_ib_scratch.base, 1,
@@ -248,6 +313,7 @@ BTL_IB_INLINE void finish(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_segment_t *se
         ++traffic->atomics;
     }
     lane->worked = true;
+    lane->load += segment->length + LOAD_PER_SEGMENT;
     ++lane->room;
     TAILQ_REMOVE(&lane->posted, segment, link);
     mca_btl_ib_segment_finish(segment);
@@ -293,20 +359,25 @@ void mca_btl_ib_on_rdma(mca_btl_ib_connection_t *connection, uint64_t wr_id)
     }
 }
 
-void mca_btl_ib_lane_on_ready(mca_btl_ib_connection_t *connection)
+void mca_btl_ib_lane_on_ready(const mca_btl_ib_connection_t *connection)
 {
-    mca_btl_ib_rdma_t *rdma = connection->endpoint->rdma;
-    if (NULL != rdma && NULL == rdma->lanes[connection->lane_index].connection
-        && (BTL_IB_LANE_MESSAGES != connection->lane_index || 0 != rdma->refused)) {
-        attach(&rdma->lanes[connection->lane_index], connection);
+    if (NULL != connection->endpoint->rdma) {
+        connection->endpoint->rdma->refused &= ~(1U << connection->lane_index);
+        mca_btl_ib_lanes_resume(connection->endpoint);
     }
 }
 
 void mca_btl_ib_lane_on_loss(mca_btl_ib_connection_t *connection)
 {
-    if (BTL_IB_LANE_MESSAGES != connection->lane_index) {
+    mca_btl_ib_rdma_t *rdma = connection->endpoint->rdma;
+    if (NULL == rdma) {
+        return;
+    }
+    if (BTL_IB_LANE_MESSAGES == connection->lane_index) {
+        rdma->refused = 0;
+    } else if (NULL == rdma->lanes[connection->lane_index].connection) {
         /* Even if it was lost before it was used, so that settling connects again. */
-        connection->endpoint->rdma->lanes[connection->lane_index].connection = connection;
+        rdma->lanes[connection->lane_index].connection = connection;
     }
     mca_btl_ib_rdma_lane_t *lane = lane_using(connection);
     if (NULL != lane) {
@@ -327,7 +398,7 @@ void mca_btl_ib_lane_settle(mca_btl_ib_connection_t *connection)
     mca_btl_ib_peer_t *peer = connection->peer;
     mca_btl_ib_segment_t *segment;
     TAILQ_FOREACH (segment, &lane->posted, link) {
-        if (is_atomic(segment) && !peer->gone) {
+        if (mca_btl_ib_is_atomic(segment) && !peer->gone) {
             mca_btl_ib_fault(peer, connection->port,
                              "cannot tell whether an atomic operation took place at",
                              connection->cause, BTL_IB_CURE_FABRIC);
@@ -338,21 +409,23 @@ void mca_btl_ib_lane_settle(mca_btl_ib_connection_t *connection)
     lane->connection = NULL;
     lane->unconfirmed = NULL;
     lane->confirming = false;
-    /* An idle lane is connected again when it is next needed. After a fault nothing may go again,
-     * since an atomic could then take effect twice. */
-    if (!TAILQ_EMPTY(&lane->waiting) && !peer->has_fault) {
-        if (BTL_IB_LANE_MESSAGES == connection->lane_index) {
-            find_connection(connection->endpoint, BTL_IB_LANE_MESSAGES);
-        } else {
-            mca_btl_ib_reconnect(&peer->lanes[connection->lane_index], lane->worked);
-        }
+    /* An idle lane is connected again when it is next needed. */
+    mca_btl_ib_endpoint_t *endpoint = connection->endpoint;
+    if (!TAILQ_EMPTY(&lane->waiting) && !peer->has_fault && !connection->was_closed
+        && BTL_IB_LANE_MESSAGES != connection->lane_index && !endpoint->sender.by_datagram
+        && !mca_btl_ib_is_closing(endpoint)) {
+        mca_btl_ib_reconnect(&peer->lanes[connection->lane_index], lane->worked);
     }
     lane->worked = false;
+    mca_btl_ib_lanes_resume(endpoint);
 }
 
 void mca_btl_ib_lanes_refused(mca_btl_ib_endpoint_t *endpoint, unsigned lanes)
 {
     mca_btl_ib_rdma_t *rdma = endpoint->rdma;
+    if (NULL == rdma) {
+        return;
+    }
     mca_btl_ib_rdma_lane_t *shared = &rdma->lanes[BTL_IB_LANE_MESSAGES];
     mca_btl_ib_explain("RDMA with rank %u now shares the message connection",
                        endpoint->peer->name.vpid);
@@ -364,17 +437,33 @@ void mca_btl_ib_lanes_refused(mca_btl_ib_endpoint_t *endpoint, unsigned lanes)
             add_waiting(shared, &moved);
         }
     }
-    if (NULL == shared->connection) {
-        find_connection(endpoint, BTL_IB_LANE_MESSAGES);
-    } else {
-        post_waiting(shared);
+    post_waiting(shared);
+    mca_btl_ib_lanes_resume(endpoint);
+}
+
+bool mca_btl_ib_lanes_are_in_use(const mca_btl_ib_endpoint_t *endpoint)
+{
+    bool in_use = false;
+    for (int i = 0; NULL != endpoint->rdma && i < BTL_IB_LANE_NOTICE; ++i) {
+        in_use |= !TAILQ_EMPTY(&endpoint->rdma->lanes[i].posted) || endpoint->peer->lanes[i].wanted;
     }
+    return in_use;
+}
+
+uint64_t mca_btl_ib_take_rdma_load(mca_btl_ib_endpoint_t *endpoint)
+{
+    uint64_t load = 0;
+    for (int i = 0; NULL != endpoint->rdma && i < BTL_IB_LANE_NOTICE; ++i) {
+        load += endpoint->rdma->lanes[i].load;
+        endpoint->rdma->lanes[i].load = 0;
+    }
+    return load;
 }
 
 bool mca_btl_ib_rdma_is_busy(const mca_btl_ib_endpoint_t *endpoint)
 {
     const mca_btl_ib_rdma_t *rdma = endpoint->rdma;
-    bool busy = NULL != rdma && !TAILQ_EMPTY(&rdma->asked);
+    bool busy = NULL != rdma && !TAILQ_EMPTY(&rdma->asked.segments);
     for (int i = 0; NULL != rdma && i < BTL_IB_LANE_NOTICE; ++i) {
         busy |= !TAILQ_EMPTY(&rdma->lanes[i].waiting) || !TAILQ_EMPTY(&rdma->lanes[i].posted);
     }
@@ -386,8 +475,16 @@ void mca_btl_ib_rdma_cancel(mca_btl_ib_endpoint_t *endpoint)
     mca_btl_ib_rdma_t *rdma = endpoint->rdma;
     if (NULL != rdma) {
         for (int i = 0; i < BTL_IB_LANE_NOTICE; ++i) {
-            take_waiting(&rdma->lanes[i], &rdma->asked);
+            take_waiting(&rdma->lanes[i], &rdma->asked.segments);
         }
-        mca_btl_ib_segments_cancel(&rdma->asked);
+        mca_btl_ib_segments_cancel(&rdma->asked.segments);
+        rdma->asked.bytes = 0;
     }
+}
+
+void mca_btl_ib_rdma_free(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_confirm_puts(); /* takes its lanes off that list */
+    free(endpoint->rdma);
+    endpoint->rdma = NULL;
 }

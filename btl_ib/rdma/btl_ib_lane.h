@@ -3,12 +3,13 @@
 #define MCA_BTL_IB_LANE_H
 
 #include "btl_ib/messages/btl_ib_endpoint.h"
-#include "btl_ib/rdma/btl_ib_segment.h"
+#include "btl_ib/rdma/btl_ib_ask.h"
 
 typedef struct mca_btl_ib_rdma_lane {
     mca_btl_ib_segment_list_t waiting, posted;
     unsigned room; /* for more segments in the send queue */
     bool usable, worked;
+    uint64_t load; /* the bytes that it has moved, and a packet's worth for each segment */
     /* Kept after it has failed, as long as what it posted may yet complete. */
     mca_btl_ib_connection_t *connection;
 
@@ -26,8 +27,7 @@ typedef struct mca_btl_ib_rdma {
     int rails;
     uint32_t speeds[BTL_IB_MAX_PORTS];
     uint32_t longest_segment;
-    mca_btl_ib_segment_list_t asked; /* atomics that the target does for us */
-    uint32_t last_id;
+    mca_btl_ib_asked_t asked;
 } mca_btl_ib_rdma_t;
 
 /* NULL, and a fault, if the process is out of memory. */
@@ -46,12 +46,20 @@ void mca_btl_ib_on_rdma(mca_btl_ib_connection_t *connection, uint64_t wr_id);
 void mca_btl_ib_confirm_puts(void);
 
 /* These take any connection, and ignore one that RDMA does not use. */
-void mca_btl_ib_lane_on_ready(mca_btl_ib_connection_t *connection);
+void mca_btl_ib_lane_on_ready(const mca_btl_ib_connection_t *connection);
 void mca_btl_ib_lane_on_loss(mca_btl_ib_connection_t *connection);
 /* Once no more of its requests can succeed: takes back the rest, to post them again. */
 void mca_btl_ib_lane_settle(mca_btl_ib_connection_t *connection);
-/* Moves the work of these lanes to the message connection, for good. */
+/* Moves the work of these lanes to the message connection, for as long as that lasts. */
 void mca_btl_ib_lanes_refused(mca_btl_ib_endpoint_t *endpoint, unsigned lanes);
+/* For a peer that is closing: its new segments wait. */
+void mca_btl_ib_lanes_pause(mca_btl_ib_endpoint_t *endpoint);
+/* Finds a way for the segments that wait without a connection. */
+void mca_btl_ib_lanes_resume(mca_btl_ib_endpoint_t *endpoint);
+/* Whether a segment is posted, or a lane is being connected. */
+bool mca_btl_ib_lanes_are_in_use(const mca_btl_ib_endpoint_t *endpoint);
+/* The load of all lanes since the last call. */
+uint64_t mca_btl_ib_take_rdma_load(mca_btl_ib_endpoint_t *endpoint);
 
 /* Whether segments wait for room in a send queue, to any peer. */
 bool mca_btl_ib_segments_wait(void);
@@ -59,5 +67,7 @@ bool mca_btl_ib_segments_wait(void);
 bool mca_btl_ib_rdma_is_busy(const mca_btl_ib_endpoint_t *endpoint);
 /* Completes them all as failed. The peer must have no connection left. */
 void mca_btl_ib_rdma_cancel(mca_btl_ib_endpoint_t *endpoint);
+/* Once nothing is unfinished and no connection is left. */
+void mca_btl_ib_rdma_free(mca_btl_ib_endpoint_t *endpoint);
 
 #endif

@@ -1,5 +1,4 @@
 /* The four operations: straight from the caller's memory, or through the bounce buffer. */
-#include "btl_ib/messages/btl_ib_endpoint.h"
 #include "btl_ib/rdma/btl_ib_atomic.h"
 #include "btl_ib/rdma/btl_ib_bounce.h"
 #include "btl_ib/rdma/btl_ib_split.h"
@@ -49,11 +48,4 @@ void mca_btl_ib_compare_swap(const mca_btl_ib_operation_t *operation, uint64_t c
                              uint64_t value)
 {
     atomic(operation, IBV_WR_ATOMIC_CMP_AND_SWP, value, compare);
-}
-
-void mca_btl_ib_count_atomic(mca_btl_ib_endpoint_t *endpoint)
-{
-    mca_btl_ib_traffic_t *traffic = endpoint->sender.traffic;
-    /* Before the first connection, the peer has no port yet. */
-    ++(NULL != traffic ? traffic : &mca_btl_ib_fabric.ports[0].traffic)->atomics;
 }

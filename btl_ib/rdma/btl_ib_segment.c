@@ -16,6 +16,20 @@ mca_btl_ib_segment_t *mca_btl_ib_segment_allocate(void)
     return segment;
 }
 
+mca_btl_ib_segment_t *mca_btl_ib_segment_cut(mca_btl_ib_segment_t *segment, uint32_t length)
+{
+    mca_btl_ib_segment_t *front = mca_btl_ib_segment_new(
+        &(mca_btl_ib_operation_t){NULL, segment->local, segment->region, segment->remote,
+                                  &segment->keys, segment->completion},
+        segment->opcode, 0, length);
+    if (NULL != front) {
+        segment->local = (char *) segment->local + length;
+        segment->remote += length;
+        segment->length -= length;
+    }
+    return front;
+}
+
 void mca_btl_ib_segments_close(void)
 {
     while (NULL != mca_btl_ib_free_segments) {

@@ -18,7 +18,7 @@ typedef struct mca_btl_ib_segment {
     mca_btl_ib_keys_t keys;
     mca_btl_ib_completion_t *completion;
     uint64_t operand, compare;
-    uint32_t id; /* of an atomic that the target is asked to do */
+    uint32_t id, received; /* if the target is asked to do it, and the bytes of a get so far */
 } mca_btl_ib_segment_t;
 
 typedef TAILQ_HEAD(, mca_btl_ib_segment) mca_btl_ib_segment_list_t;
@@ -31,8 +31,15 @@ extern __attribute__((visibility("hidden"))) unsigned mca_btl_ib_background_segm
 /* NULL, and a fault, if the process is out of memory. */
 BTL_IB_COLD mca_btl_ib_segment_t *mca_btl_ib_segment_allocate(void);
 void mca_btl_ib_segments_close(void);
+/* Takes a new segment off the front of a longer put or get. NULL as above. */
+mca_btl_ib_segment_t *mca_btl_ib_segment_cut(mca_btl_ib_segment_t *segment, uint32_t length);
 /* Finishes each of them as failed. */
 void mca_btl_ib_segments_cancel(mca_btl_ib_segment_list_t *list);
+
+static inline bool mca_btl_ib_is_atomic(const mca_btl_ib_segment_t *segment)
+{
+    return IBV_WR_RDMA_WRITE != segment->opcode && IBV_WR_RDMA_READ != segment->opcode;
+}
 
 static inline void mca_btl_ib_operation_begin(const mca_btl_ib_operation_t *operation)
 {

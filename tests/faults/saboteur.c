@@ -67,7 +67,7 @@ static void *bytes_of(const struct ibv_send_wr *request)
 static void make_control(mca_btl_ib_header_t *header, struct ibv_sge *sge, int kind)
 {
     const mca_btl_ib_control_t control = {.kind = kind};
-    header->tag = kind <= BTL_IB_RING_RETURN ? BTL_IB_TAG_RING : BTL_IB_TAG_ATOMIC;
+    header->tag = kind <= BTL_IB_RING_RETURN ? BTL_IB_TAG_RING : BTL_IB_TAG_ASK;
     header->flags = 0;
     memcpy(header + 1, &control, sizeof(control));
     sge->length = sizeof(*header) + sizeof(control);
@@ -95,7 +95,7 @@ static void spoil_packet(mca_btl_ib_header_t *header, struct ibv_sge *sge)
     } else if (is("control_kind")) {
         make_control(header, sge, UNKNOWN_KIND);
     } else if (is("result")) {
-        make_control(header, sge, BTL_IB_ATOMIC_RESULT);
+        make_control(header, sge, BTL_IB_ANSWER);
     } else if (is("atomic")) {
         make_control(header, sge, BTL_IB_ASK_ADD);
     }
@@ -105,7 +105,7 @@ static void spoil_packet(mca_btl_ib_header_t *header, struct ibv_sge *sge)
 static void misdirect_atomic(mca_btl_ib_header_t *header)
 {
     mca_btl_ib_control_t *control = (mca_btl_ib_control_t *) (header + 1);
-    if (BTL_IB_TAG_ATOMIC == header->tag && 0 == (header->flags & BTL_IB_PACKED)
+    if (BTL_IB_TAG_ASK == header->tag && 0 == (header->flags & BTL_IB_PACKED)
         && (BTL_IB_ASK_ADD == control->kind || BTL_IB_ASK_SWAP == control->kind)) {
         control->address += UINT64_C(1) << 30;
     }

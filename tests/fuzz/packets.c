@@ -126,7 +126,7 @@ static void on_message(mca_btl_ib_endpoint_t *from, uint8_t tag, void *message, 
 static void on_atomic_message(mca_btl_ib_endpoint_t *from, uint8_t tag, void *message, size_t size)
 {
     mca_btl_ib_control_t control;
-    REQUIRE(&peer_endpoint == from && BTL_IB_TAG_ATOMIC == tag);
+    REQUIRE(&peer_endpoint == from && BTL_IB_TAG_ASK == tag);
     REQUIRE(mca_btl_ib_control_read(from, message, size, &control) == (sizeof(control) == size));
 }
 
@@ -136,7 +136,7 @@ static void set_handlers(bool closing)
     mca_btl_ib_set_handler(TAG, on_message, false);
     mca_btl_ib_set_handler(BACKGROUND_TAG, on_message, true);
     mca_btl_ib_set_handler(BTL_IB_TAG_RING, mca_btl_ib_on_ring_message, true);
-    mca_btl_ib_set_handler(BTL_IB_TAG_ATOMIC, on_atomic_message, true);
+    mca_btl_ib_set_handler(BTL_IB_TAG_ASK, on_atomic_message, true);
     if (closing) {
         mca_btl_ib_delivery_close();
     }

@@ -79,7 +79,7 @@ typedef struct {
 int probe_open(probe_target_t *target, mca_btl_ib_cause_t *cause);
 void probe_close(void);
 /* Fills in the row's measurements, or declares it dead, within twice the timeout. */
-void probe(mca_btl_ib_peer_t *peer, const probe_target_t *target, mca_btl_ib_path_t path, int rail,
+void probe(mca_btl_ib_peer_t *peer, const probe_target_t *target, mca_btl_ib_path_t path,
            path_row_t *row);
 
 /* verdict.c: compares the paths of all hosts, and names the slow and the dead. */

@@ -115,7 +115,7 @@ static void try_host(const card_t *ours, const card_t *theirs)
         path_row_t *row = add_path(ours, theirs);
         name_end(&row->from, ours, pairing.paths[rail].local);
         name_end(&row->to, theirs, pairing.paths[rail].remote);
-        probe(peer, &theirs->target, pairing.paths[rail], rail, row);
+        probe(peer, &theirs->target, pairing.paths[rail], row);
     }
 }
 

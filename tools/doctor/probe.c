@@ -133,13 +133,17 @@ static bool check_lane(trial_t *trial, mca_btl_ib_lane_t *lane)
 }
 
 /* The connect layer gives up by itself, after the timeout. */
-static bool connect_on(trial_t *trial, mca_btl_ib_lane_t *lane, mca_btl_ib_path_t path)
+static bool connect_on(trial_t *trial, mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path)
 {
     mca_btl_ib_enter();
-    lane->peer->pairing.paths[0] = path;
-    lane->peer->pairing.path_count = lane->peer->pairing.rail_count = 1;
-    mca_btl_ib_connect(lane, true);
-    while (!check_lane(trial, lane)) {
+    peer->pairing.paths[0] = path;
+    peer->pairing.path_count = peer->pairing.rail_count = peer->atomic_paths = 1;
+    /* This lane is one-way, so the other end has no completion to poll. */
+    mca_btl_ib_connect(peer, BTL_IB_LANE_ATOMICS, true);
+    if (NULL == peer->lanes) {
+        give_up("out of memory");
+    }
+    while (!check_lane(trial, &peer->lanes[BTL_IB_LANE_ATOMICS])) {
         mca_btl_ib_leave();
         nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
         mca_btl_ib_enter();
@@ -227,7 +231,7 @@ static const char *measure(trial_t *trial, path_row_t *row)
     return NULL;
 }
 
-void probe(mca_btl_ib_peer_t *peer, const probe_target_t *target, mca_btl_ib_path_t path, int rail,
+void probe(mca_btl_ib_peer_t *peer, const probe_target_t *target, mca_btl_ib_path_t path,
            path_row_t *row)
 {
     const mca_btl_ib_address_t *ours = &mca_btl_ib_fabric.addresses[path.local].wire;
@@ -237,7 +241,7 @@ void probe(mca_btl_ib_peer_t *peer, const probe_target_t *target, mca_btl_ib_pat
                      .rkey = target->rkeys[theirs->device],
                      .write_size = MIN(BUFFER_SIZE, MIN(ours->max_message, theirs->max_message))};
     const char *failure = "it does not connect";
-    if (connect_on(&trial, &peer->lanes[BTL_IB_LANE_RDMA + rail], path)) {
+    if (connect_on(&trial, peer, path)) {
         failure = measure(&trial, row);
         mca_btl_ib_enter();
         mca_btl_ib_connection_fail(trial.connection, (mca_btl_ib_cause_t){"the trial is over", 0},
