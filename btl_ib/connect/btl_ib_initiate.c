@@ -8,6 +8,7 @@
 #include "btl_ib/connect/btl_ib_paths.h"
 #include "btl_ib/connect/btl_ib_probe.h"
 #include "btl_ib/connect/btl_ib_budget.h"
+#include "btl_ib/base/btl_ib_due.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -81,6 +82,7 @@ static void wait_for_room(mca_btl_ib_lane_t *lane)
         mca_btl_ib_time_t spread = ROOM_PAUSE << MIN(lane->refusals, MOST_DOUBLINGS);
         lane->next_try = now + ROOM_PAUSE + ((uint32_t) now * 2654435761U >> 8) % spread;
         lane->waits_for_room = true;
+        mca_btl_ib_due |= BTL_IB_DUE_TURNOVER;
     }
 }
 

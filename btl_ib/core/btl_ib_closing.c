@@ -4,27 +4,10 @@
 #include "btl_ib/connect/btl_ib_paths.h"
 #include "btl_ib/messages/btl_ib_ack.h"
 #include "btl_ib/rdma/btl_ib_lane.h"
+#include "btl_ib/base/btl_ib_due.h"
 
 /* The peer may drop its end before its adapter has acknowledged our FIN. */
 #define LAST_COMPLETION_TIME (100 * BTL_IB_MS)
-
-void mca_btl_ib_start_closing(mca_btl_ib_endpoint_t *endpoint)
-{
-    mca_btl_ib_connection_t *connection = endpoint->sender.connection;
-    if (NULL == connection || BTL_IB_READY != connection->state || connection->closing.active) {
-        return;
-    }
-    connection->closing.active = true;
-    connection->closing.since = mca_btl_ib_now();
-    LIST_INSERT_HEAD(&mca_btl_ib_closing, connection, in_state);
-    mca_btl_ib_block(endpoint);
-    mca_btl_ib_lanes_pause(endpoint);
-    if (0 != mca_btl_ib_unacknowledged(&endpoint->sequence)) {
-        (void) mca_btl_ib_send_wake(endpoint);
-        mca_btl_ib_solicit(endpoint);
-    }
-    mca_btl_ib_watchdog_start();
-}
 
 static bool may_send_fin(const mca_btl_ib_endpoint_t *endpoint)
 {
@@ -51,6 +34,26 @@ static void advance(mca_btl_ib_connection_t *connection, mca_btl_ib_time_t now)
         /* The peer may be stopped, and others wait for the room. A replay makes up for it. */
         mca_btl_ib_connection_fail(connection, (mca_btl_ib_cause_t){"it was closed", 0}, false);
     }
+}
+
+void mca_btl_ib_start_closing(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_connection_t *connection = endpoint->sender.connection;
+    if (NULL == connection || BTL_IB_READY != connection->state || connection->closing.active) {
+        return;
+    }
+    connection->closing.active = true;
+    connection->closing.since = mca_btl_ib_now();
+    LIST_INSERT_HEAD(&mca_btl_ib_closing, connection, in_state);
+    mca_btl_ib_block(endpoint);
+    mca_btl_ib_lanes_pause(endpoint);
+    if (0 != mca_btl_ib_unacknowledged(&endpoint->sequence)) {
+        (void) mca_btl_ib_send_wake(endpoint);
+        mca_btl_ib_solicit(endpoint);
+    }
+    advance(connection, connection->closing.since);
+    mca_btl_ib_due |= BTL_IB_DUE_TURNOVER;
+    mca_btl_ib_watchdog_start();
 }
 
 bool mca_btl_ib_run_closing_timers(void)

@@ -16,8 +16,11 @@
 #include "btl_ib/core/btl_ib_closing.h"
 #include "btl_ib/messages/btl_ib_ud_receive.h"
 #include "btl_ib/queues/btl_ib_ud_qp.h"
+#include "btl_ib/connect/btl_ib_budget.h"
 
 #include <sched.h>
+
+#define TURNOVER_STEP (BTL_IB_MS / 10)
 
 enum {
     POLL_BATCH = 16,
@@ -187,23 +190,6 @@ static int do_due_for_any_thread(void)
     return events;
 }
 
-__attribute__((noinline)) static int do_due(void)
-{
-    int events = 0;
-    if (OPAL_UNLIKELY(BTL_IB_DUE_COMPLETIONS != mca_btl_ib_due)) {
-        events += do_due_for_any_thread();
-        if (mca_btl_ib_due_take(BTL_IB_DUE_LOOKUPS)) {
-            mca_btl_ib_run_lookups();
-        }
-        /* Before the faults, so that what a peer sent before it was lost still arrives. */
-        events += mca_btl_ib_deliver_held();
-        if (mca_btl_ib_due_take(BTL_IB_DUE_FAULTS)) {
-            mca_btl_ib_report_faults();
-        }
-    }
-    return events + mca_btl_ib_run_completions();
-}
-
 int mca_btl_ib_poll(void)
 {
     int events
@@ -255,6 +241,38 @@ BTL_IB_COLD static void run_timers_while_polling(void)
             : mca_btl_ib_now() + BTL_IB_WATCHDOG_PERIOD / 2 > mca_btl_ib_watchdog_deadline) {
         mca_btl_ib_watchdog_set(pending ? BTL_IB_WATCHDOG_PERIOD : 0);
     }
+}
+
+BTL_IB_COLD static void hasten_turnover(void)
+{
+    static mca_btl_ib_time_t last_run;
+    if (mca_btl_ib_now() - last_run >= TURNOVER_STEP) {
+        last_run = mca_btl_ib_now();
+        run_timers_while_polling();
+    }
+    if (LIST_EMPTY(&mca_btl_ib_closing) && 0 == mca_btl_ib_budget.draining && !mca_btl_ib_is_initiating()) {
+        mca_btl_ib_due &= ~BTL_IB_DUE_TURNOVER;
+    }
+}
+
+__attribute__((noinline)) static int do_due(void)
+{
+    int events = 0;
+    if (OPAL_UNLIKELY(BTL_IB_DUE_COMPLETIONS != mca_btl_ib_due)) {
+        events += do_due_for_any_thread();
+        if (mca_btl_ib_due & BTL_IB_DUE_TURNOVER) {
+            hasten_turnover();
+        }
+        if (mca_btl_ib_due_take(BTL_IB_DUE_LOOKUPS)) {
+            mca_btl_ib_run_lookups();
+        }
+        /* Before the faults, so that what a peer sent before it was lost still arrives. */
+        events += mca_btl_ib_deliver_held();
+        if (mca_btl_ib_due_take(BTL_IB_DUE_FAULTS)) {
+            mca_btl_ib_report_faults();
+        }
+    }
+    return events + mca_btl_ib_run_completions();
 }
 
 __attribute__((noinline)) static int poll_the_rest(unsigned polls)
