@@ -90,8 +90,8 @@ static int accept_request(mca_btl_ib_request_t *request, mca_btl_ib_lane_t *lane
 
 static void avoid_ports(mca_btl_ib_peer_t *peer, unsigned down_ports)
 {
-    for (int i = 0; i < peer->pairing.path_count; ++i) {
-        if (down_ports >> peer->addresses[peer->pairing.paths[i].remote].port & 1) {
+    for (int i = 0; i < peer->host->pairing.path_count; ++i) {
+        if (down_ports >> peer->host->addresses[peer->host->pairing.paths[i].remote].port & 1) {
             mca_btl_ib_abandon_path(peer, i, (mca_btl_ib_cause_t){"the peer's port went down", 0});
         }
     }

@@ -22,13 +22,14 @@ static mca_btl_ib_port_t *find_port(const mca_btl_ib_device_t *device, int numbe
 static void leave_port(const mca_btl_ib_port_t *port)
 {
     for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
-        for (int i = 0; i < peer->pairing.path_count; ++i) {
+        for (int i = 0; i < peer->host->pairing.path_count; ++i) {
             if (port
-                == mca_btl_ib_port_of(&mca_btl_ib_fabric.addresses[peer->pairing.paths[i].local])) {
+                == mca_btl_ib_port_of(
+                    &mca_btl_ib_fabric.addresses[peer->host->pairing.paths[i].local])) {
                 mca_btl_ib_abandon_path(peer, i, (mca_btl_ib_cause_t){"the port went down", 0});
             }
         }
-        if (peer->pairing.path_count > 1) {
+        if (peer->host->pairing.path_count > 1) {
             mca_btl_ib_notify(peer);
         }
     }

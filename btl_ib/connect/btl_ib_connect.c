@@ -59,7 +59,6 @@ const mca_btl_ib_port_t *mca_btl_ib_connect_open(mca_btl_ib_record_t *record,
         record->addresses[i] = address->wire;
     }
     liveness_fd = mca_btl_ib_liveness_open(&record->tcp);
-    mca_btl_ib_peers_open();
     listeners->leaving = false;
     return NULL;
 }

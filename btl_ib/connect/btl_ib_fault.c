@@ -86,7 +86,7 @@ static void describe(mca_btl_ib_text_t *line, const mca_btl_ib_peer_t *peer,
 
 static const char *cure_for(const mca_btl_ib_peer_t *peer, mca_btl_ib_cure_t cure)
 {
-    if (BTL_IB_CURE_FABRIC == cure && NULL != peer->timed_out) {
+    if (BTL_IB_CURE_FABRIC == cure && 0 != peer->timed_out_lanes) {
         switch (mca_btl_ib_last_peer_status(peer)) {
         case BTL_IB_PEER_RUNNING:
             return "The peer is running, so a cable, switch, route, firewall or MTU between the "

@@ -128,7 +128,7 @@ static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
     mca_btl_ib_peer_t *peer = lane->peer;
     mca_btl_ib_path_t path = mca_btl_ib_choose_path(lane);
     const mca_btl_ib_local_address_t *local = &mca_btl_ib_fabric.addresses[path.local];
-    const mca_btl_ib_address_t *remote = &peer->addresses[path.remote];
+    const mca_btl_ib_address_t *remote = &peer->host->addresses[path.remote];
     const mca_btl_ib_port_t *port = mca_btl_ib_port_of(local);
     if (BTL_IB_FULL_DETAIL != lane->failure.detail) {
         lane->failure.port = port;
@@ -161,7 +161,7 @@ static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
     }
     request->mtu = MIN(local->wire.mtu, remote->mtu);
     request->read_depth = MIN(local->wire.read_depth, remote->read_depth);
-    lane->next_try = now + (ATTEMPT_TIME << MIN(lane->tries / peer->pairing.path_count, 2));
+    lane->next_try = now + (ATTEMPT_TIME << MIN(lane->tries / peer->host->pairing.path_count, 2));
     transmit(connection, now);
 }
 
@@ -183,13 +183,13 @@ static bool has_addresses(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
 {
     if (!lane->peer->looked_up) {
         lane->failing_since = now;
-    } else if (0 == lane->peer->pairing.path_count) {
+    } else if (0 == lane->peer->host->pairing.path_count) {
         lane->wanted = false;
         mca_btl_ib_fault(lane->peer, NULL, "cannot call back",
                          (mca_btl_ib_cause_t){"its start-up record is missing", 0},
                          BTL_IB_CURE_RELEASE);
     }
-    return lane->peer->pairing.path_count > 0;
+    return lane->peer->host->pairing.path_count > 0;
 }
 
 static void run_timer(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
@@ -215,7 +215,7 @@ static void run_timer(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
     }
     if (timed_out) {
         lane->wanted = false;
-        peer->timed_out = lane;
+        peer->timed_out_lanes |= 1U << lane->index;
         mca_btl_ib_announce_peer(peer);
     } else if (NULL != lane->connection && now >= lane->next_repeat) {
         transmit(lane->connection, now);
@@ -303,7 +303,7 @@ void mca_btl_ib_reconnect(mca_btl_ib_lane_t *lane, bool anew)
 
 void mca_btl_ib_notify(mca_btl_ib_peer_t *peer)
 {
-    if (0 == peer->connections || peer->gone || 0 == peer->pairing.path_count
+    if (0 == peer->connections || peer->gone || 0 == peer->host->pairing.path_count
         || mca_btl_ib_is_self(peer)) {
         return;
     }

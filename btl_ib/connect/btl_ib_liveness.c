@@ -203,7 +203,7 @@ static bool is_own_address(uint32_t ip)
 static bool start_connect(liveness_t *liveness, uint32_t ip)
 {
     const struct sockaddr_in to
-        = {.sin_family = AF_INET, .sin_port = liveness->peer->tcp.port, .sin_addr.s_addr = ip};
+        = {.sin_family = AF_INET, .sin_port = liveness->peer->tcp_port, .sin_addr.s_addr = ip};
     liveness->fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     liveness->step_at = mca_btl_ib_now();
     sockets += liveness->fd >= 0;
@@ -220,12 +220,12 @@ static bool start_connect(liveness_t *liveness, uint32_t ip)
 static void try_next_address(liveness_t *liveness)
 {
     const mca_btl_ib_peer_t *peer = liveness->peer;
-    bool same_host = 0 == strcmp(peer->host, mca_btl_ib_host());
+    bool same_host = 0 == strcmp(peer->host->name, mca_btl_ib_host());
     close_socket(liveness);
     liveness->connected = false;
-    while (0 != peer->tcp.port && liveness->next_address < peer->tcp.count + same_host) {
+    while (0 != peer->tcp_port && liveness->next_address < peer->host->ip_count + same_host) {
         int index = liveness->next_address++ - same_host;
-        uint32_t ip = index < 0 ? htonl(INADDR_LOOPBACK) : peer->tcp.ips[index];
+        uint32_t ip = index < 0 ? htonl(INADDR_LOOPBACK) : peer->host->ips[index];
         if (!is_own_address(ip) && start_connect(liveness, ip)) {
             return;
         }

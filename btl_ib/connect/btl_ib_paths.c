@@ -10,9 +10,9 @@ static unsigned paths_allowed(const mca_btl_ib_lane_t *lane)
 {
     const mca_btl_ib_peer_t *peer = lane->peer;
     if (BTL_IB_LANE_ATOMICS != lane->index) {
-        return (1U << peer->pairing.path_count) - 1;
+        return (1U << peer->host->pairing.path_count) - 1;
     }
-    return 0 != peer->atomic_paths ? peer->atomic_paths : peer->anchor_paths;
+    return 0 != peer->host->atomic_paths ? peer->host->atomic_paths : peer->host->anchor_paths;
 }
 
 static unsigned paths_with_port_up(const mca_btl_ib_pairing_t *pairing)
@@ -50,7 +50,7 @@ static unsigned prefer(unsigned paths, unsigned preferred)
 mca_btl_ib_path_t mca_btl_ib_choose_path(mca_btl_ib_lane_t *lane)
 {
     mca_btl_ib_peer_t *peer = lane->peer;
-    unsigned paths = prefer(paths_allowed(lane), paths_with_port_up(&peer->pairing));
+    unsigned paths = prefer(paths_allowed(lane), paths_with_port_up(&peer->host->pairing));
     if (0 == (paths & ~peer->suspect_paths)) {
         peer->suspect_paths &= ~paths; /* all have failed: go round again */
     }
@@ -61,15 +61,16 @@ mca_btl_ib_path_t mca_btl_ib_choose_path(mca_btl_ib_lane_t *lane)
     } else if (BTL_IB_LANE_NOTICE == lane->index) {
         paths = prefer(paths, 1U << peer->lanes[BTL_IB_LANE_MESSAGES].last_path >> 1);
     }
-    return peer->pairing.paths[__builtin_ctz(paths)];
+    return peer->host->pairing.paths[__builtin_ctz(paths)];
 }
 
-unsigned mca_btl_ib_datagram_paths(const mca_btl_ib_peer_t *peer)
+unsigned mca_btl_ib_datagram_paths(mca_btl_ib_peer_t *peer)
 {
     unsigned paths = 0;
-    for (int i = 0; i < peer->pairing.path_count; ++i) {
-        mca_btl_ib_path_t path = peer->pairing.paths[i];
-        if ((mca_btl_ib_ud_qps.running >> path.local & 1) && 0 != peer->ud_numbers[path.remote]) {
+    for (int i = 0; i < peer->host->pairing.path_count; ++i) {
+        mca_btl_ib_path_t path = peer->host->pairing.paths[i];
+        if ((mca_btl_ib_ud_qps.running >> path.local & 1)
+            && 0 != mca_btl_ib_numbers_of(peer)[path.remote].ud) {
             paths |= 1U << i;
         }
     }
@@ -78,7 +79,8 @@ unsigned mca_btl_ib_datagram_paths(const mca_btl_ib_peer_t *peer)
 
 int mca_btl_ib_choose_datagram_path(mca_btl_ib_peer_t *peer)
 {
-    unsigned paths = prefer(mca_btl_ib_datagram_paths(peer), paths_with_port_up(&peer->pairing));
+    unsigned paths
+        = prefer(mca_btl_ib_datagram_paths(peer), paths_with_port_up(&peer->host->pairing));
     if (0 == (paths & ~peer->silent_paths)) {
         peer->silent_paths &= ~paths; /* all have failed: go round again */
     }
@@ -88,21 +90,22 @@ int mca_btl_ib_choose_datagram_path(mca_btl_ib_peer_t *peer)
 static uint32_t speed_of(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path)
 {
     return MIN(mca_btl_ib_fabric.addresses[path.local].wire.speed,
-               peer->addresses[path.remote].speed);
+               peer->host->addresses[path.remote].speed);
 }
 
 bool mca_btl_ib_is_fastest_path(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path)
 {
     int as_fast = 0;
-    for (int i = 0; i < peer->pairing.path_count; ++i) {
-        as_fast += speed_of(peer, peer->pairing.paths[i]) >= speed_of(peer, path);
+    for (int i = 0; i < peer->host->pairing.path_count; ++i) {
+        as_fast += speed_of(peer, peer->host->pairing.paths[i]) >= speed_of(peer, path);
     }
     return 1 == as_fast;
 }
 
 void mca_btl_ib_abandon_path(mca_btl_ib_peer_t *peer, int path, mca_btl_ib_cause_t cause)
 {
-    if (path < 0 || peer->pairing.path_count < 2 || 0 == mca_btl_ib_settings.recovery_timeout) {
+    if (path < 0 || peer->host->pairing.path_count < 2
+        || 0 == mca_btl_ib_settings.recovery_timeout) {
         return;
     }
     peer->suspect_paths |= 1U << path;

@@ -6,7 +6,7 @@
 
 mca_btl_ib_path_t mca_btl_ib_choose_path(mca_btl_ib_lane_t *lane);
 /* A bit for each path that has a UD queue pair at both ends. */
-unsigned mca_btl_ib_datagram_paths(const mca_btl_ib_peer_t *peer);
+unsigned mca_btl_ib_datagram_paths(mca_btl_ib_peer_t *peer);
 /* The index of the best of those, or -1. */
 int mca_btl_ib_choose_datagram_path(mca_btl_ib_peer_t *peer);
 /* Whether no other path to the peer is as fast. */

@@ -1,20 +1,17 @@
 #include "btl_ib/connect/btl_ib_peer.h"
 
-#include "opal/class/opal_hash_table.h"
-
 #include <stdlib.h>
-#include <string.h>
+#include <sys/param.h>
 
 mca_btl_ib_peer_t *mca_btl_ib_peers;
-static opal_hash_table_t by_name;
-static uint32_t attempts;
 static mca_btl_ib_peer_t *in_turn;
+static uint32_t attempts;
 
-void mca_btl_ib_peers_open(void)
-{
-    OBJ_CONSTRUCT(&by_name, opal_hash_table_t);
-    opal_hash_table_init(&by_name, 32);
-}
+/* OPAL's hash table would take as much memory for a peer as the peer itself does. */
+static struct {
+    mca_btl_ib_peer_t **buckets;
+    uint32_t size, count; /* the size is a power of two */
+} by_name;
 
 void mca_btl_ib_peers_close(void)
 {
@@ -23,11 +20,16 @@ void mca_btl_ib_peers_close(void)
         mca_btl_ib_peers = peer->next;
         free(peer->liveness);
         free(peer->lanes);
-        free(peer->addresses);
+        if (peer->host->address_count > BTL_IB_FEW_ADDRESSES) {
+            free(peer->numbers.many);
+        }
         free(peer);
     }
+    mca_btl_ib_hosts_close();
+    free((void *) by_name.buckets);
+    by_name.buckets = NULL;
+    by_name.size = by_name.count = 0;
     in_turn = NULL;
-    OBJ_DESTRUCT(&by_name);
 }
 
 mca_btl_ib_peer_t *mca_btl_ib_next_peer_in_turn(void)
@@ -45,11 +47,43 @@ bool mca_btl_ib_leads(const mca_btl_ib_peer_t *peer)
     return key_of(OPAL_PROC_MY_NAME) <= key_of(peer->name);
 }
 
+/* The peers of a rank are often a fixed stride apart, so the higher bits count too. */
+static mca_btl_ib_peer_t **bucket_of(opal_process_name_t name)
+{
+    uint32_t hash = (name.vpid + name.jobid * 0x85ebca6bU) * 2654435761U;
+    return &by_name.buckets[(uint64_t) hash * by_name.size >> 32];
+}
+
+static void enter(mca_btl_ib_peer_t *peer)
+{
+    mca_btl_ib_peer_t **bucket = bucket_of(peer->name);
+    peer->next_in_bucket = *bucket;
+    *bucket = peer;
+}
+
+static bool grow_table(void)
+{
+    uint32_t size = MAX(2 * by_name.size, 32);
+    mca_btl_ib_peer_t **buckets = (mca_btl_ib_peer_t **) calloc(size, sizeof(void *));
+    if (NULL == buckets) {
+        return false;
+    }
+    free((void *) by_name.buckets);
+    by_name.buckets = buckets;
+    by_name.size = size;
+    for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
+        enter(peer);
+    }
+    return true;
+}
+
 mca_btl_ib_peer_t *mca_btl_ib_peer_find(opal_process_name_t name)
 {
-    void *found = NULL;
-    (void) opal_hash_table_get_value_uint64(&by_name, key_of(name), &found);
-    return found;
+    mca_btl_ib_peer_t *peer = 0 != by_name.size ? *bucket_of(name) : NULL;
+    while (NULL != peer && key_of(name) != key_of(peer->name)) {
+        peer = peer->next_in_bucket;
+    }
+    return peer;
 }
 
 mca_btl_ib_peer_t *mca_btl_ib_peer_get(opal_process_name_t name)
@@ -58,14 +92,14 @@ mca_btl_ib_peer_t *mca_btl_ib_peer_get(opal_process_name_t name)
     if (NULL != peer) {
         return peer;
     }
-    peer = calloc(1, sizeof(*peer));
-    if (NULL == peer
-        || OPAL_SUCCESS != opal_hash_table_set_value_uint64(&by_name, key_of(name), peer)) {
-        free(peer);
+    if ((by_name.count == by_name.size && !grow_table())
+        || NULL == (peer = malloc(sizeof(*peer)))) {
         return NULL;
     }
-    peer->name = name;
-    peer->next = mca_btl_ib_peers;
+    *peer = (mca_btl_ib_peer_t){
+        .name = name, .host = &mca_btl_ib_unknown_host, .next = mca_btl_ib_peers};
+    ++by_name.count;
+    enter(peer);
     return mca_btl_ib_peers = peer;
 }
 
@@ -101,48 +135,38 @@ uint32_t mca_btl_ib_next_attempt(mca_btl_ib_lane_t *lane)
     return lane->attempts.ours = ++attempts;
 }
 
-static void pair_with(mca_btl_ib_peer_t *peer, const mca_btl_ib_record_t *record)
-{
-    mca_btl_ib_address_t ours[BTL_IB_MAX_ADDRESSES];
-    for (int i = 0; i < mca_btl_ib_fabric.address_count; ++i) {
-        ours[i] = mca_btl_ib_fabric.addresses[i].wire;
-    }
-    mca_btl_ib_pair(ours, mca_btl_ib_fabric.address_count, record->addresses, record->address_count,
-                    mca_btl_ib_leads(peer), &peer->pairing);
-    for (int i = 0; i < peer->pairing.path_count; ++i) {
-        mca_btl_ib_path_t path = peer->pairing.paths[i];
-        if (record->addresses[path.remote].flags & BTL_IB_ADDRESS_ANCHOR) {
-            peer->anchor_paths |= 1U << i;
-        }
-        if ((record->addresses[path.remote].flags & BTL_IB_ADDRESS_ATOMICS)
-            && mca_btl_ib_has_atomics(&mca_btl_ib_fabric.devices[ours[path.local].device])) {
-            peer->atomic_paths |= 1U << i;
-        }
-    }
-}
-
 bool mca_btl_ib_peer_describe(mca_btl_ib_peer_t *peer, const mca_btl_ib_record_t *record)
 {
-    mca_btl_ib_address_t *addresses = calloc(record->address_count + 1, sizeof(*addresses));
-    if (NULL == addresses) {
+    mca_btl_ib_host_t *host = mca_btl_ib_host_of(record, mca_btl_ib_leads(peer));
+    if (NULL == host
+        || (host->address_count > BTL_IB_FEW_ADDRESSES
+            && NULL
+                   == (peer->numbers.many
+                       = calloc(host->address_count, sizeof(mca_btl_ib_numbers_t))))) {
         return false;
     }
-    memcpy(addresses, record->addresses, record->address_count * sizeof(*addresses));
     peer->looked_up = true;
-    peer->tcp = record->tcp;
-    peer->addresses = addresses;
-    memcpy(peer->ud_numbers, record->ud_numbers, sizeof(peer->ud_numbers));
+    peer->host = host;
     peer->token = record->token;
     peer->buffer_size = record->buffer_size;
-    peer->several_adapters = record->several_adapters;
-    memcpy(peer->host, record->host, sizeof(peer->host));
-    pair_with(peer, record);
+    peer->tcp_port = record->tcp.port;
+    for (int i = 0; i < host->address_count; ++i) {
+        mca_btl_ib_numbers_of(peer)[i]
+            = (mca_btl_ib_numbers_t){record->addresses[i].listener, record->ud_numbers[i]};
+    }
     return true;
+}
+
+mca_btl_ib_address_t mca_btl_ib_address_of(mca_btl_ib_peer_t *peer, int index)
+{
+    mca_btl_ib_address_t address = peer->host->addresses[index];
+    address.listener = mca_btl_ib_numbers_of(peer)[index].listener;
+    return address;
 }
 
 int mca_btl_ib_path_index(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path)
 {
-    const mca_btl_ib_pairing_t *pairing = &peer->pairing;
+    const mca_btl_ib_pairing_t *pairing = &peer->host->pairing;
     for (int i = 0; i < pairing->path_count; ++i) {
         if (path.local == pairing->paths[i].local && path.remote == pairing->paths[i].remote) {
             return i;
@@ -155,5 +179,5 @@ void mca_btl_ib_append_peer(mca_btl_ib_text_t *text, const mca_btl_ib_peer_t *pe
 {
     mca_btl_ib_append(text, "rank %u%s on host %s", peer->name.vpid,
                       OPAL_PROC_MY_NAME.jobid == peer->name.jobid ? "" : " of another job",
-                      NULL != peer->addresses ? peer->host : "(unknown)");
+                      peer->host->name);
 }

@@ -6,8 +6,7 @@
 #include "btl_ib/base/btl_ib_clock.h"
 #include "btl_ib/btl_ib_core.h"
 #include "btl_ib/connect/btl_ib_state.h"
-#include "btl_ib/connect/btl_ib_wire.h"
-#include "btl_ib/fabric/btl_ib_pairing.h"
+#include "btl_ib/connect/btl_ib_host.h"
 #include "btl_ib/memory/btl_ib_pinning.h"
 
 typedef struct mca_btl_ib_connection mca_btl_ib_connection_t;
@@ -53,49 +52,54 @@ enum {
     BTL_IB_ALL_LANES = BTL_IB_LANES + BTL_IB_LANE_NOTICE
 };
 
+/* What a process has of its own at one address. */
+typedef struct {
+    uint32_t listener, ud; /* the second is 0 if it has no datagrams there */
+} mca_btl_ib_numbers_t;
+
+enum {
+    BTL_IB_FEW_ADDRESSES = 2
+};
+
+/* There may be a hundred thousand, so whatever few peers need is made on demand. */
 struct mca_btl_ib_peer {
     opal_process_name_t name;
     mca_btl_ib_endpoint_t *endpoint; /* belongs to the layers above */
-    uint32_t buffer_size;            /* from its record or its handshake */
-
-    /* From its record. Only an MPI thread can fetch that, so a peer may connect before. */
-    bool looked_up;
-    mca_btl_ib_address_t *addresses; /* NULL without a record */
-    mca_btl_ib_pairing_t pairing;
-    uint64_t token;
-    bool several_adapters;
-    uint16_t atomic_paths; /* a bit per path over which we can ask its adapter for atomics */
-    uint16_t anchor_paths; /* the same for all that lead to its anchor */
-    mca_btl_ib_tcp_address_t tcp;
-    char host[BTL_IB_NAME_SIZE];
-
-    uint32_t ud_numbers[BTL_IB_MAX_ADDRESSES];
-
     /* NULL while it has no connection and none is being made. The lanes that it alone posts on
      * follow ours. */
     mca_btl_ib_lane_t *lanes;
-    uint32_t newest_attempt; /* of the peer's, on lanes that have been freed */
-    unsigned connections;    /* draining ones included */
-    uint16_t suspect_paths;
-    uint16_t silent_paths; /* on which datagrams go unanswered */
-    bool in_contact;
-    bool is_parting; /* one end has said goodbye on a connection, which is closing */
-    bool gone;       /* it has finalized, or has been reported as lost */
-    bool has_fault;
     struct mca_btl_ib_liveness *liveness; /* made when first needed */
+    mca_btl_ib_peer_t *next, *next_in_bucket, *next_event;
+
+    /* From its record. Only an MPI thread can fetch that, so a peer may make contact before. */
+    mca_btl_ib_host_t *host;
+    uint64_t token;
+    union {
+        mca_btl_ib_numbers_t few[BTL_IB_FEW_ADDRESSES], *many;
+    } numbers;
+    uint32_t buffer_size; /* or from what it has sent */
+    uint16_t tcp_port;    /* in network byte order */
+
+    uint16_t suspect_paths;
+    uint32_t newest_attempt; /* of the peer's, on lanes that have been freed */
+    uint16_t silent_paths;   /* on which datagrams go unanswered */
+    uint16_t connections;    /* draining ones included */
+    bool looked_up : 1;
+    bool in_contact : 1;
+    bool is_parting : 1; /* one end has said goodbye on a connection, which is closing */
+    bool gone : 1;       /* it has finalized, or has been reported as lost */
+    bool has_fault : 1;
 
     /* What the layers above have yet to hear. */
-    bool in_events, in_lookups;
-    bool needs_room;       /* for a connection, since it has no datagrams */
-    uint8_t refused_lanes; /* a bit for each that has found no queue pair */
-    const mca_btl_ib_lane_t *timed_out;
-    mca_btl_ib_peer_t *next, *next_event, *next_lookup;
+    bool in_events : 1, in_lookups : 1;
+    bool needs_room : 1;     /* for a connection, since it has no datagrams */
+    uint8_t refused_lanes;   /* a bit for each that has found no queue pair */
+    uint8_t timed_out_lanes; /* the same for those that have found no path */
 };
 
 /* All of them, newest first. */
 extern mca_btl_ib_peer_t *mca_btl_ib_peers;
 
-void mca_btl_ib_peers_open(void);
 void mca_btl_ib_peers_close(void);
 
 mca_btl_ib_peer_t *mca_btl_ib_peer_find(opal_process_name_t name);
@@ -105,6 +109,9 @@ mca_btl_ib_peer_t *mca_btl_ib_next_peer_in_turn(void);
 mca_btl_ib_peer_t *mca_btl_ib_peer_get(opal_process_name_t name);
 /* Pairs our addresses with the peer's. False when out of memory. */
 bool mca_btl_ib_peer_describe(mca_btl_ib_peer_t *peer, const mca_btl_ib_record_t *record);
+
+/* One of the addresses in its record. */
+mca_btl_ib_address_t mca_btl_ib_address_of(mca_btl_ib_peer_t *peer, int index);
 
 /* Finds or makes them. NULL when out of memory. */
 mca_btl_ib_lane_t *mca_btl_ib_lanes_of(mca_btl_ib_peer_t *peer);
@@ -126,7 +133,13 @@ static inline bool mca_btl_ib_is_self(const mca_btl_ib_peer_t *peer)
 
 static inline bool mca_btl_ib_has_record(const mca_btl_ib_peer_t *peer)
 {
-    return NULL != peer->addresses;
+    return &mca_btl_ib_unknown_host != peer->host;
+}
+
+static inline mca_btl_ib_numbers_t *mca_btl_ib_numbers_of(mca_btl_ib_peer_t *peer)
+{
+    return peer->host->address_count <= BTL_IB_FEW_ADDRESSES ? peer->numbers.few
+                                                             : peer->numbers.many;
 }
 
 /* The lane's connection, in any state, or NULL. */

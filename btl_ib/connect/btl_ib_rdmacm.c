@@ -102,9 +102,10 @@ static int cm_request(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t *c
         return mca_btl_ib_failed(cause, "rdma_set_option", errno);
     }
     const mca_btl_ib_local_address_t *ours = connection->qp.address;
-    const mca_btl_ib_address_t *theirs = &connection->peer->addresses[connection->path.remote];
+    const mca_btl_ib_address_t theirs
+        = mca_btl_ib_address_of(connection->peer, connection->path.remote);
     socket_address_t from = socket_address(ours->wire.gid, 0, ours->ifindex);
-    socket_address_t to = socket_address(theirs->gid, theirs->listener, ours->ifindex);
+    socket_address_t to = socket_address(theirs.gid, theirs.listener, ours->ifindex);
     if (0 != rdma_resolve_addr(connection->cm_id, &from.any, &to.any, RESOLVE_MS)) {
         return mca_btl_ib_failed(cause, "rdma_resolve_addr", errno);
     }

@@ -210,19 +210,19 @@ static void ud_poll(mca_btl_ib_listener_t *listener)
 
 static int ud_request(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t *cause)
 {
-    return send_datagram(mca_btl_ib_listener_of(connection),
-                         &connection->peer->addresses[connection->path.remote], &connection->sent,
-                         cause);
+    const mca_btl_ib_address_t theirs
+        = mca_btl_ib_address_of(connection->peer, connection->path.remote);
+    return send_datagram(mca_btl_ib_listener_of(connection), &theirs, &connection->sent, cause);
 }
 
 static int ud_connect_qp(mca_btl_ib_connection_t *connection, const mca_btl_ib_handshake_t *heard,
                          mca_btl_ib_request_t *incoming, mca_btl_ib_cause_t *cause)
 {
     mca_btl_ib_qp_terms_t terms = mca_btl_ib_connection_terms(connection, heard);
-    terms.route = mca_btl_ib_route(connection->qp.address,
-                                   NULL != incoming
-                                       ? incoming->sender
-                                       : &connection->peer->addresses[connection->path.remote]);
+    terms.route = mca_btl_ib_route(
+        connection->qp.address, NULL != incoming
+                                    ? incoming->sender
+                                    : &connection->peer->host->addresses[connection->path.remote]);
     return mca_btl_ib_qp_connect(&connection->qp, &terms, cause);
 }
 

@@ -128,8 +128,8 @@ void mca_btl_ib_trim(mca_btl_ib_endpoint_t *endpoint)
         return;
     }
     mca_btl_ib_rdma_free(endpoint);
-    if (0 == mca_btl_ib_unacknowledged(&endpoint->sequence)) {
-        mca_btl_ib_sender_forget(endpoint);
-    }
     mca_btl_ib_lanes_free(peer);
+    if (NULL == peer->lanes) {
+        mca_btl_ib_endpoint_shrink(endpoint);
+    }
 }

@@ -64,7 +64,7 @@ mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_get(opal_process_name_t name)
         mca_btl_ib_fault_of_malloc();
     } else {
         mca_btl_ib_look_up(peer);
-        endpoint = peer->pairing.path_count > 0 ? mca_btl_ib_endpoint_of(peer) : NULL;
+        endpoint = peer->host->pairing.path_count > 0 ? mca_btl_ib_endpoint_of(peer) : NULL;
     }
     if (NULL == endpoint) {
         mca_btl_ib_report_faults(); /* there may never be a progress call */
@@ -139,7 +139,8 @@ static void free_transfers(void)
     for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
         if (NULL != peer->endpoint) {
             mca_btl_ib_stop_datagrams(peer->endpoint);
-            mca_btl_ib_sender_forget(peer->endpoint);
+            mca_btl_ib_release_through(peer->endpoint, peer->endpoint->sequence.next);
+            mca_btl_ib_endpoint_shrink(peer->endpoint);
             mca_btl_ib_rdma_free(peer->endpoint);
         }
     }

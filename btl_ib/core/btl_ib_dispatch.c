@@ -29,7 +29,7 @@ static void on_ready(mca_btl_ib_connection_t *connection)
         mca_btl_ib_ring_stop_polling(endpoint);
         mca_btl_ib_sender_attach(endpoint, connection);
         mca_btl_ib_replay_start(endpoint);
-        if (endpoint->replay.active && connection->device->iwarp) {
+        if (endpoint->connected->replay.active && connection->device->iwarp) {
             mca_btl_ib_solicit(endpoint); /* only an ACK can show that this connection works */
         }
         mca_btl_ib_start_timers(endpoint);
@@ -91,8 +91,10 @@ static void on_connection_event(mca_btl_ib_connection_t *connection)
     if (BTL_IB_DRAINING == connection->state) {
         LIST_INSERT_HEAD(&draining, connection, in_state);
     }
-    if (connection->established
-        && NULL != (connection->endpoint = mca_btl_ib_endpoint_of(connection->peer))) {
+    mca_btl_ib_endpoint_t *endpoint
+        = connection->established ? mca_btl_ib_endpoint_of(connection->peer) : NULL;
+    if (NULL != endpoint && mca_btl_ib_endpoint_expand(endpoint)) {
+        connection->endpoint = endpoint;
         (BTL_IB_READY == connection->state ? on_ready : on_loss)(connection);
     }
 }
@@ -130,7 +132,7 @@ static void on_peer_event(mca_btl_ib_peer_t *peer)
         return;
     }
     (peer->gone ? mca_btl_ib_on_departure : review)(endpoint);
-    peer->timed_out = NULL;
+    peer->timed_out_lanes = 0;
     mca_btl_ib_trim(endpoint);
 }
 
@@ -186,7 +188,7 @@ static bool is_drained(mca_btl_ib_connection_t *connection)
         connection->drain.sweep = mca_btl_ib_sweeps;
     }
     const mca_btl_ib_endpoint_t *endpoint = connection->endpoint;
-    bool ring_has_more = NULL != endpoint && connection == endpoint->ring.connection
+    bool ring_has_more = NULL != endpoint && connection == endpoint->connected->ring.connection
                          && endpoint->sequence.expected != connection->drain.expected;
     if (ring_has_more) {
         connection->drain.expected = endpoint->sequence.expected;
@@ -208,7 +210,7 @@ bool mca_btl_ib_release_drained(bool all)
         LIST_REMOVE(connection, in_state);
         if (NULL != connection->endpoint) {
             mca_btl_ib_lane_settle(connection);
-            if (connection == connection->endpoint->ring.connection) {
+            if (connection == connection->endpoint->connected->ring.connection) {
                 mca_btl_ib_ring_stop_polling(connection->endpoint);
             }
         }

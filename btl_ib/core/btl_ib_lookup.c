@@ -9,13 +9,13 @@
 #include <sys/param.h>
 
 mca_btl_ib_owner_t mca_btl_ib_owner;
-static mca_btl_ib_peer_t *unknown;
+static unsigned unknown; /* peers that wait to be looked up */
 static bool told_of_refusal;
 
 void mca_btl_ib_lookup_open(const mca_btl_ib_owner_t *owner)
 {
     mca_btl_ib_owner = *owner;
-    unknown = NULL;
+    unknown = 0;
     told_of_refusal = false;
 }
 
@@ -26,14 +26,14 @@ static void tell_of_refusal(const mca_btl_ib_peer_t *peer, const char *why)
         told_of_refusal = true;
         mca_btl_ib_say("host %s rank %u port %s cannot use ib with rank %u%s%s: %s",
                        mca_btl_ib_host(), OPAL_PROC_MY_NAME.vpid, mca_btl_ib_fabric.ports[0].name,
-                       peer->name.vpid, NULL != peer->addresses ? " on host " : "", peer->host,
-                       why);
+                       peer->name.vpid, mca_btl_ib_has_record(peer) ? " on host " : "",
+                       mca_btl_ib_has_record(peer) ? peer->host->name : "", why);
     }
 }
 
 static void explain_pairing(const mca_btl_ib_peer_t *peer)
 {
-    const mca_btl_ib_pairing_t *pairing = &peer->pairing;
+    const mca_btl_ib_pairing_t *pairing = &peer->host->pairing;
     if (0 == pairing->path_count) {
         mca_btl_ib_explain("no path to rank %u: %s", peer->name.vpid, pairing->reason);
     }
@@ -41,7 +41,7 @@ static void explain_pairing(const mca_btl_ib_peer_t *peer)
     for (int i = 0; i < pairing->path_count && mca_btl_ib_explaining(); ++i) {
         const mca_btl_ib_local_address_t *ours
             = &mca_btl_ib_fabric.addresses[pairing->paths[i].local];
-        const mca_btl_ib_address_t *theirs = &peer->addresses[pairing->paths[i].remote];
+        const mca_btl_ib_address_t *theirs = &peer->host->addresses[pairing->paths[i].remote];
         mca_btl_ib_text_t ends = {0};
         mca_btl_ib_append_address(&ends, &ours->wire);
         mca_btl_ib_append(&ends, " with ");
@@ -66,15 +66,15 @@ static void read_record(mca_btl_ib_peer_t *peer, const void *bytes, size_t size)
     }
     explain_pairing(peer);
     /* A limited member cannot even reach itself, which matters only to windows. */
-    if (0 == peer->pairing.path_count && 0 != strcmp(peer->host, mca_btl_ib_host())
-        && (peer->pairing.misconfigured || mca_btl_ib_owner.named)) {
-        tell_of_refusal(peer, peer->pairing.reason);
+    if (0 == peer->host->pairing.path_count && 0 != strcmp(peer->host->name, mca_btl_ib_host())
+        && (peer->host->pairing.misconfigured || mca_btl_ib_owner.named)) {
+        tell_of_refusal(peer, peer->host->pairing.reason);
     }
 }
 
 void mca_btl_ib_look_up(mca_btl_ib_peer_t *peer)
 {
-    if (NULL != peer->addresses) {
+    if (mca_btl_ib_has_record(peer)) {
         return;
     }
     void *bytes = NULL;
@@ -85,7 +85,7 @@ void mca_btl_ib_look_up(mca_btl_ib_peer_t *peer)
     peer->looked_up = true;
     if (!found) {
         mca_btl_ib_explain("no path to rank %u: it does not use ib", peer->name.vpid);
-    } else if (NULL == peer->addresses) {
+    } else if (!mca_btl_ib_has_record(peer)) {
         read_record(peer, bytes, size);
     }
     free(bytes);
@@ -95,17 +95,20 @@ void mca_btl_ib_look_up_later(mca_btl_ib_peer_t *peer)
 {
     if (!peer->looked_up && !peer->in_lookups) {
         peer->in_lookups = true;
-        peer->next_lookup = unknown;
-        unknown = peer;
+        ++unknown;
         mca_btl_ib_due |= BTL_IB_DUE_LOOKUPS;
     }
 }
 
 void mca_btl_ib_run_lookups(void)
 {
-    while (NULL != unknown) {
-        mca_btl_ib_peer_t *peer = unknown;
-        unknown = peer->next_lookup;
-        mca_btl_ib_look_up(peer);
+    /* They are among the newest. */
+    for (mca_btl_ib_peer_t *peer = NULL; unknown > 0; peer = peer->next) {
+        peer = NULL != peer ? peer : mca_btl_ib_peers;
+        if (peer->in_lookups) {
+            peer->in_lookups = false;
+            --unknown;
+            mca_btl_ib_look_up(peer);
+        }
     }
 }

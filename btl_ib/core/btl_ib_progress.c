@@ -77,7 +77,7 @@ static void handle_next_completion(void)
         return;
     }
     int kind = (int) (completion->wr_id & BTL_IB_WORK_KIND);
-    if (kind <= BTL_IB_WORK_RECEIVE && NULL != connection->endpoint->ring.first_end
+    if (kind <= BTL_IB_WORK_RECEIVE && NULL != connection->endpoint->connected->ring.first_end
         && !mca_btl_ib_receive_is_next(connection, completion)) {
         return;
     }
@@ -135,8 +135,8 @@ BTL_IB_INLINE int poll_rings(void)
     int events = 0;
     for (mca_btl_ib_endpoint_t *const *at = mca_btl_ib_rings.endpoints; NULL != *at; ++at) {
         mca_btl_ib_endpoint_t *endpoint = *at;
-        if (OPAL_UNLIKELY(
-                mca_btl_ib_ring_has_packet(&endpoint->ring, endpoint->sequence.expected))) {
+        if (OPAL_UNLIKELY(mca_btl_ib_ring_has_packet(&endpoint->connected->ring,
+                                                     endpoint->sequence.expected))) {
             events += mca_btl_ib_receive_from_ring(endpoint);
         }
     }
@@ -161,7 +161,7 @@ BTL_IB_INLINE int run_queue(mca_btl_ib_completion_queue_t *queue)
             mca_btl_ib_cork(target);
         }
         next->done(next);
-        if (NULL != target && target->backlog.corked && !next_is_for(queue, target)) {
+        if (NULL != target && target->sender.corked && !next_is_for(queue, target)) {
             mca_btl_ib_flush(target);
         }
     }
@@ -250,7 +250,8 @@ BTL_IB_COLD static void hasten_turnover(void)
         last_run = mca_btl_ib_now();
         run_timers_while_polling();
     }
-    if (LIST_EMPTY(&mca_btl_ib_closing) && 0 == mca_btl_ib_budget.draining && !mca_btl_ib_is_initiating()) {
+    if (LIST_EMPTY(&mca_btl_ib_closing) && 0 == mca_btl_ib_budget.draining
+        && !mca_btl_ib_is_initiating()) {
         mca_btl_ib_due &= ~BTL_IB_DUE_TURNOVER;
     }
 }

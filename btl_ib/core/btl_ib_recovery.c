@@ -24,8 +24,14 @@ enum {
     SAME_FAULT_SECONDS = 30
 };
 
+typedef struct departure {
+    mca_btl_ib_endpoint_t *endpoint;
+    mca_btl_ib_time_t since;
+    struct departure *next;
+} departure_t;
+
 static time_t port_told_at[BTL_IB_MAX_PORTS];
-static mca_btl_ib_endpoint_t *departed;
+static departure_t *departures;
 static mca_btl_ib_watcher_t *watchers;
 
 static mca_btl_ib_lane_t *lane_of(const mca_btl_ib_connection_t *connection)
@@ -61,10 +67,10 @@ void mca_btl_ib_note_recovery(const mca_btl_ib_connection_t *connection)
     }
     mca_btl_ib_fabric.totals.recoveries += 1;
     time_t now = time(NULL);
-    if (port != endpoint->recovery.told_port
-        || now - endpoint->recovery.told_at > SAME_FAULT_SECONDS) {
-        endpoint->recovery.told_port = port;
-        endpoint->recovery.told_at = now;
+    if (port != endpoint->connected->told_port
+        || now - endpoint->connected->told_at > SAME_FAULT_SECONDS) {
+        endpoint->connected->told_port = port;
+        endpoint->connected->told_at = now;
         /* Of the two ends only the initiator tells, and only of its first peer on that port. */
         time_t *told_at = &port_told_at[port - mca_btl_ib_fabric.ports];
         if (connection->initiator && now - *told_at > SAME_FAULT_SECONDS) {
@@ -99,7 +105,7 @@ void mca_btl_ib_reconnect_messages(mca_btl_ib_endpoint_t *endpoint, bool worked)
     }
 }
 
-static void on_timeout(mca_btl_ib_endpoint_t *endpoint)
+static void on_timeout(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_lane_t *timed_out)
 {
     mca_btl_ib_peer_t *peer = endpoint->peer;
     const mca_btl_ib_lane_t *lost = peer->lanes;
@@ -123,7 +129,7 @@ static void on_timeout(mca_btl_ib_endpoint_t *endpoint)
         mca_btl_ib_append_cause(&text, lost->loss.cause);
         mca_btl_ib_append(&text, " on %s, then ", lost->loss.port->name);
     }
-    mca_btl_ib_failure_t failure = peer->timed_out->failure;
+    mca_btl_ib_failure_t failure = timed_out->failure;
     mca_btl_ib_append(&text, "%s", failure.cause.what);
     failure.cause.what = text.text;
     char event[64];
@@ -156,8 +162,8 @@ static void on_datagram_timeout(mca_btl_ib_endpoint_t *endpoint)
     if (NULL != lane->connection) {
         mca_btl_ib_connection_drop(lane->connection, lane->failure.cause);
     }
-    peer->timed_out = lane;
-    on_timeout(endpoint);
+    peer->timed_out_lanes |= 1U << lane->index;
+    on_timeout(endpoint, lane);
 }
 
 /* Once, since it is most likely the same with other peers. */
@@ -179,14 +185,16 @@ static void tell_of_datagrams(const mca_btl_ib_lane_t *lane)
 
 void mca_btl_ib_check_timeouts(mca_btl_ib_endpoint_t *endpoint)
 {
-    const mca_btl_ib_lane_t *timed_out = endpoint->peer->timed_out;
+    unsigned lanes = endpoint->peer->timed_out_lanes;
+    const mca_btl_ib_lane_t *timed_out
+        = 0 != lanes ? &endpoint->peer->lanes[__builtin_ctz(lanes)] : NULL;
     const mca_btl_ib_flow_t *flow = endpoint->flow;
     if (endpoint->peer->has_fault) {
         return;
     }
     if (!endpoint->sender.by_datagram) {
         if (NULL != timed_out) {
-            on_timeout(endpoint);
+            on_timeout(endpoint, timed_out);
         }
     } else if (NULL != flow && flow->has_timed_out) {
         on_datagram_timeout(endpoint);
@@ -201,12 +209,17 @@ void mca_btl_ib_on_departure(mca_btl_ib_endpoint_t *endpoint)
     if (endpoint->peer == mca_btl_ib_budget.promised) {
         mca_btl_ib_budget.promised = NULL;
     }
-    if (!endpoint->recovery.listed) {
-        endpoint->recovery.listed = true;
-        endpoint->recovery.gone_since = mca_btl_ib_now();
-        endpoint->recovery.next = departed;
-        departed = endpoint;
+    if (endpoint->recovery.listed) {
+        return;
     }
+    departure_t *departure = malloc(sizeof(*departure));
+    if (NULL == departure) {
+        mca_btl_ib_fault_of_malloc();
+        return;
+    }
+    *departure = (departure_t){endpoint, mca_btl_ib_now(), departures};
+    departures = departure;
+    endpoint->recovery.listed = true;
 }
 
 void mca_btl_ib_cancel_all(mca_btl_ib_endpoint_t *endpoint)
@@ -216,19 +229,19 @@ void mca_btl_ib_cancel_all(mca_btl_ib_endpoint_t *endpoint)
 }
 
 /* Returns whether the endpoint needs looking at again. */
-static bool wind_up(mca_btl_ib_endpoint_t *endpoint)
+static bool wind_up(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_time_t gone_since)
 {
     /* Until its last packets have been polled, they may yet acknowledge ours. */
     if (endpoint->peer->connections > 0) {
         return true;
     }
-    mca_btl_ib_sender_forget(endpoint);
+    mca_btl_ib_release_through(endpoint, endpoint->sequence.next);
     if (endpoint->recovery.reported || !is_busy(endpoint)) {
         mca_btl_ib_cancel_all(endpoint);
         mca_btl_ib_trim(endpoint);
         return false;
     }
-    if (mca_btl_ib_now() - endpoint->recovery.gone_since > FINALIZE_TIME) {
+    if (mca_btl_ib_now() - gone_since > FINALIZE_TIME) {
         mca_btl_ib_fault(endpoint->peer, NULL, "cannot finish a transfer with",
                          (mca_btl_ib_cause_t){"it has finalized", 0}, BTL_IB_CURE_PROGRAM);
     }
@@ -237,20 +250,25 @@ static bool wind_up(mca_btl_ib_endpoint_t *endpoint)
 
 void mca_btl_ib_run_departure_timers(void)
 {
-    for (mca_btl_ib_endpoint_t **at = &departed; NULL != *at;) {
-        mca_btl_ib_endpoint_t *endpoint = *at;
-        endpoint->recovery.listed = wind_up(endpoint);
-        if (endpoint->recovery.listed) {
-            at = &endpoint->recovery.next;
+    for (departure_t **at = &departures; NULL != *at;) {
+        departure_t *departure = *at;
+        if (wind_up(departure->endpoint, departure->since)) {
+            at = &departure->next;
         } else {
-            *at = endpoint->recovery.next;
+            departure->endpoint->recovery.listed = false;
+            *at = departure->next;
+            free(departure);
         }
     }
 }
 
 void mca_btl_ib_recovery_close(void)
 {
-    departed = NULL;
+    while (NULL != departures) {
+        departure_t *departure = departures;
+        departures = departure->next;
+        free(departure);
+    }
     watchers = NULL;
 }
 

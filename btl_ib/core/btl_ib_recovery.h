@@ -10,7 +10,7 @@ void mca_btl_ib_note_recovery(const mca_btl_ib_connection_t *connection);
 /* `worked` says that the last connection carried what it was given. */
 void mca_btl_ib_reconnect_messages(mca_btl_ib_endpoint_t *endpoint, bool worked);
 /* Reports the peer as lost if no path has worked in time: for its datagrams if it has them, and
- * otherwise for the lane that its `timed_out` names. */
+ * otherwise for its `timed_out_lanes`. */
 void mca_btl_ib_check_timeouts(mca_btl_ib_endpoint_t *endpoint);
 
 /* The peer has finalized or is lost, or something new has been sent to such a peer. */

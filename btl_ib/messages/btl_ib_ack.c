@@ -32,7 +32,8 @@ static void post_pure_ack(mca_btl_ib_endpoint_t *endpoint, unsigned flags)
     }
     ++endpoint->credits.spent;
     mca_btl_ib_post_unnumbered(
-        endpoint, &work, mca_btl_ib_posted_through(&endpoint->replay, &endpoint->sequence), wake);
+        endpoint, &work,
+        mca_btl_ib_posted_through(&endpoint->connected->replay, &endpoint->sequence), wake);
 }
 
 void mca_btl_ib_send_ack(mca_btl_ib_endpoint_t *endpoint)
@@ -75,7 +76,8 @@ bool mca_btl_ib_send_fin(mca_btl_ib_endpoint_t *endpoint, bool is_leaving)
  * serves, as long as it leaves enough credits for messages. */
 void mca_btl_ib_send_keepalive(mca_btl_ib_endpoint_t *endpoint)
 {
-    if (!can_post(endpoint) || endpoint->replay.active || mca_btl_ib_is_closing(endpoint)) {
+    if (!can_post(endpoint) || endpoint->connected->replay.active
+        || mca_btl_ib_is_closing(endpoint)) {
         return;
     }
     if (!endpoint->sender.connection->device->iwarp) {

@@ -165,7 +165,7 @@ static void post_waiting(mca_btl_ib_endpoint_t *endpoint)
     if (OPAL_UNLIKELY(endpoint->sender.by_datagram)) {
         mca_btl_ib_flow_transmit(endpoint);
     } else if (length > 0) {
-        endpoint->timers.starved_since = 0;
+        endpoint->connected->starved_since = 0;
         mca_btl_ib_post(endpoint, chain);
     }
 }
@@ -179,12 +179,12 @@ static void come_back_later(mca_btl_ib_endpoint_t *endpoint)
 
 void mca_btl_ib_flush(mca_btl_ib_endpoint_t *endpoint)
 {
-    endpoint->backlog.corked = false;
+    endpoint->sender.corked = false;
     if (!mca_btl_ib_can_send(&endpoint->sender)) {
         return;
     }
     bool is_closing = mca_btl_ib_is_closing(endpoint);
-    if (endpoint->replay.active) {
+    if (endpoint->connected->replay.active) {
         mca_btl_ib_replay_post(endpoint);
     } else if (OPAL_LIKELY(!is_closing)) {
         post_waiting(endpoint);
@@ -192,8 +192,9 @@ void mca_btl_ib_flush(mca_btl_ib_endpoint_t *endpoint)
     if (mca_btl_ib_ack_is_due(endpoint)) {
         mca_btl_ib_send_ack(endpoint);
     }
-    endpoint->sender.clear = mca_btl_ib_can_send(&endpoint->sender) && !endpoint->replay.active
-                             && !is_closing && NULL == endpoint->backlog.waiting.head;
+    endpoint->sender.clear = mca_btl_ib_can_send(&endpoint->sender)
+                             && !endpoint->connected->replay.active && !is_closing
+                             && NULL == endpoint->backlog.waiting.head;
     if (!endpoint->sender.clear) {
         come_back_later(endpoint);
     }
@@ -201,7 +202,7 @@ void mca_btl_ib_flush(mca_btl_ib_endpoint_t *endpoint)
 
 void mca_btl_ib_cork(mca_btl_ib_endpoint_t *endpoint)
 {
-    endpoint->backlog.corked = true;
+    endpoint->sender.corked = true;
     mca_btl_ib_block(endpoint);
     mca_btl_ib_start_timers(endpoint);
 }
@@ -217,7 +218,8 @@ void mca_btl_ib_on_sent(mca_btl_ib_connection_t *connection, uint64_t wr_id)
     if (mca_btl_ib_is_after(through, endpoint->sequence.delivered)) {
         endpoint->sequence.delivered = through;
     }
-    if (OPAL_UNLIKELY(endpoint->replay.active) && 0 == mca_btl_ib_in_flight(&endpoint->sequence)) {
+    if (OPAL_UNLIKELY(endpoint->connected->replay.active)
+        && 0 == mca_btl_ib_in_flight(&endpoint->sequence)) {
         mca_btl_ib_replay_end(endpoint);
     }
     if (!endpoint->sender.clear || mca_btl_ib_ack_is_due(endpoint)) {
@@ -236,7 +238,8 @@ mca_btl_ib_message_t *mca_btl_ib_message_alloc(mca_btl_ib_endpoint_t *endpoint, 
      * pool's last buffer, which the messages ahead of it may need. */
     mca_btl_ib_pool_t *pool = mca_btl_ib_pinned_pool_for(length);
     bool pinned
-        = (endpoint->sender.clear || !small) && pool->in_use < pool->budget
+        = !endpoint->sender.by_datagram && (endpoint->sender.clear || !small)
+          && pool->in_use < pool->budget
           && ((NULL != pool->free && NULL != pool->free->next) || mca_btl_ib_pool_grow(pool));
     mca_btl_ib_buffer_t *buffer
         = pinned ? mca_btl_ib_buffer_take(pool) : mca_btl_ib_buffer_take_unpinned(length);
@@ -260,12 +263,19 @@ static void enqueue(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t *buffer
     backlog_bytes += buffer->length;
     backlog->bytes += buffer->length;
     endpoint->sender.urgent |= urgent;
-    if (endpoint->sender.clear || (urgent && !backlog->corked)) {
+    if (endpoint->sender.clear || (urgent && !endpoint->sender.corked)) {
         mca_btl_ib_flush(endpoint);
     }
     if (first && NULL == endpoint->sender.connection && !endpoint->sender.by_datagram) {
         mca_btl_ib_connect(endpoint->peer, BTL_IB_LANE_MESSAGES, false);
     }
+}
+
+/* Datagrams are copied out of any buffer that holds the whole packet and stays as it is. */
+static bool can_be_cut(const mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_message_t *message,
+                       unsigned flags)
+{
+    return endpoint->sender.by_datagram && 0 == message->tail_size && !(flags & BTL_IB_REUSABLE);
 }
 
 bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *message, uint8_t tag,
@@ -277,7 +287,8 @@ bool mca_btl_ib_send(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_message_t *mess
         = NULL == buffer->region || message->tail_size > 0 || (flags & BTL_IB_REUSABLE);
     mca_btl_ib_header_of(buffer)->tag = tag;
     mca_btl_ib_header_of(buffer)->flags = 0;
-    if (!endpoint->sender.clear || buffer->needs_copy || !mca_btl_ib_has_room(endpoint)) {
+    if (!endpoint->sender.clear || (buffer->needs_copy && !can_be_cut(endpoint, message, flags))
+        || !mca_btl_ib_has_room(endpoint)) {
         if (OPAL_UNLIKELY(NULL == endpoint->sender.connection)) {
             (void) mca_btl_ib_use_datagrams(endpoint);
         }

@@ -8,7 +8,6 @@
 typedef struct {
     mca_btl_ib_buffer_queue_t waiting;
     size_t bytes;
-    bool corked;
 } mca_btl_ib_backlog_t;
 
 /* Sends one of the core's own messages. */

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 mca_btl_ib_endpoint_t *mca_btl_ib_timed_endpoints;
+static mca_btl_ib_connected_t unconnected;
 
 mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_of(mca_btl_ib_peer_t *peer)
 {
@@ -18,6 +19,7 @@ mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_of(mca_btl_ib_peer_t *peer)
         return NULL;
     }
     endpoint->peer = peer;
+    endpoint->connected = &unconnected;
     endpoint->ud.window = BTL_IB_FIRST_UD_WINDOW;
     /* ACK every packet of another job, so that it knows that nothing was lost if we exit first. */
     endpoint->sequence.ack_every
@@ -25,6 +27,28 @@ mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_of(mca_btl_ib_peer_t *peer)
     endpoint->sender.retained.tail = &endpoint->sender.retained.head;
     endpoint->backlog.waiting.tail = &endpoint->backlog.waiting.head;
     return peer->endpoint = endpoint;
+}
+
+bool mca_btl_ib_endpoint_expand(mca_btl_ib_endpoint_t *endpoint)
+{
+    if (&unconnected == endpoint->connected) {
+        mca_btl_ib_connected_t *own = calloc(1, sizeof(*own));
+        if (NULL == own) {
+            mca_btl_ib_fault_of_malloc();
+            return false;
+        }
+        endpoint->connected = own;
+    }
+    return true;
+}
+
+void mca_btl_ib_endpoint_shrink(mca_btl_ib_endpoint_t *endpoint)
+{
+    if (&unconnected != endpoint->connected) {
+        free(endpoint->connected->remote_ring.slots);
+        free(endpoint->connected);
+        endpoint->connected = &unconnected;
+    }
 }
 
 void mca_btl_ib_endpoints_close(void)

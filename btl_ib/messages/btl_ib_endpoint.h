@@ -10,14 +10,23 @@
 #include "btl_ib/messages/btl_ib_sequence.h"
 #include "btl_ib/messages/btl_ib_timers.h"
 
+/* What is kept only while the peer has connections. */
+typedef struct {
+    mca_btl_ib_ring_t ring;
+    mca_btl_ib_remote_ring_t remote_ring;
+    mca_btl_ib_replay_t replay;
+    mca_btl_ib_time_t starved_since;    /* for lack of a pinned buffer */
+    const mca_btl_ib_port_t *told_port; /* of the last loss that the user heard of */
+    time_t told_at;
+} mca_btl_ib_connected_t;
+
 struct mca_btl_ib_endpoint {
     mca_btl_ib_slot_t slot; /* the next inline slot, for mca_btl_ib_reserve */
     mca_btl_ib_sequence_t sequence;
     mca_btl_ib_credits_t credits;
     mca_btl_ib_sender_t sender;
-    mca_btl_ib_ring_t ring;
+    mca_btl_ib_connected_t *connected; /* for other peers, a shared one that stays empty */
     mca_btl_ib_backlog_t backlog;
-    mca_btl_ib_replay_t replay;
     mca_btl_ib_timers_t timers;
     mca_btl_ib_peer_t *peer;
     struct mca_btl_ib_rdma *rdma; /* made at first use */
@@ -26,17 +35,13 @@ struct mca_btl_ib_endpoint {
         uint8_t window, backoff;
         bool peer_has_room;
     } ud;
+    struct { /* belongs to core/btl_ib_recovery.c */
+        bool listed, reported;
+    } recovery;
     struct { /* belongs to core/btl_ib_admission.c */
         uint32_t packets;
         uint16_t score, halvings;
     } usage;
-    struct {                                /* belongs to core/btl_ib_recovery.c */
-        const mca_btl_ib_port_t *told_port; /* of the last loss that the user heard of */
-        time_t told_at;
-        mca_btl_ib_time_t gone_since;
-        bool listed, reported;
-        mca_btl_ib_endpoint_t *next;
-    } recovery;
 };
 
 _Static_assert(BTL_IB_HEADER_SIZE == sizeof(mca_btl_ib_header_t)
@@ -51,6 +56,10 @@ extern __attribute__((visibility("hidden"))) mca_btl_ib_endpoint_t *mca_btl_ib_t
 /* Finds or makes it. NULL, and a fault, if the process is out of memory. */
 mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_of(mca_btl_ib_peer_t *peer);
 void mca_btl_ib_endpoints_close(void);
+/* Gives it a `connected` of its own. False as above. */
+bool mca_btl_ib_endpoint_expand(mca_btl_ib_endpoint_t *endpoint);
+/* Frees that, once no connection is left. */
+void mca_btl_ib_endpoint_shrink(mca_btl_ib_endpoint_t *endpoint);
 
 static inline void mca_btl_ib_start_timers(mca_btl_ib_endpoint_t *endpoint)
 {
@@ -124,10 +133,10 @@ BTL_IB_INLINE void mca_btl_ib_release_through(mca_btl_ib_endpoint_t *endpoint, u
 /* For a number that is after the last ACK, and not after the next packet. */
 BTL_IB_INLINE void mca_btl_ib_take_ack(mca_btl_ib_endpoint_t *endpoint, uint32_t acked)
 {
-    if (OPAL_LIKELY(!endpoint->replay.active)) {
+    if (OPAL_LIKELY(!endpoint->connected->replay.active)) {
         mca_btl_ib_release_through(endpoint, acked);
     } else {
-        mca_btl_ib_replay_note_ack(&endpoint->replay, acked);
+        mca_btl_ib_replay_note_ack(&endpoint->connected->replay, acked);
     }
 }
 

@@ -62,10 +62,10 @@ static void choose_route(mca_btl_ib_endpoint_t *endpoint)
     mca_btl_ib_peer_t *peer = endpoint->peer;
     int index = mca_btl_ib_choose_datagram_path(peer);
     if (index >= 0 && (index != endpoint->flow->path || NULL == endpoint->flow->route.handle)) {
-        mca_btl_ib_path_t path = peer->pairing.paths[index];
+        mca_btl_ib_path_t path = peer->host->pairing.paths[index];
         set_route(endpoint,
-                  route_to(&mca_btl_ib_ud_qps.at[path.local], &peer->addresses[path.remote],
-                           peer->ud_numbers[path.remote]),
+                  route_to(&mca_btl_ib_ud_qps.at[path.local], &peer->host->addresses[path.remote],
+                           mca_btl_ib_numbers_of(peer)[path.remote].ud),
                   index);
     }
 }
@@ -116,7 +116,7 @@ bool mca_btl_ib_use_datagrams(mca_btl_ib_endpoint_t *endpoint)
     if (NULL == qp && path < 0) {
         return false;
     }
-    qp = NULL != qp ? qp : &mca_btl_ib_ud_qps.at[peer->pairing.paths[path].local];
+    qp = NULL != qp ? qp : &mca_btl_ib_ud_qps.at[peer->host->pairing.paths[path].local];
     sender->by_datagram = true;
     sender->clear = NULL == endpoint->backlog.waiting.head;
     sender->queue_room = 1; /* the window of datagrams is the only limit */

@@ -61,7 +61,7 @@ bool mca_btl_ib_receive_from_ring(mca_btl_ib_endpoint_t *endpoint)
 {
     /* A copy, since a reply from the handler lets the peer write this slot again. */
     mca_btl_ib_record_copy_t copy;
-    const mca_btl_ib_ring_t *ring = &endpoint->ring;
+    const mca_btl_ib_ring_t *ring = &endpoint->connected->ring;
     const char *end = mca_btl_ib_ring_slot_end(ring, endpoint->sequence.expected);
     /* Two calls, so that the sizes are constants in each. */
     void *packet = ring->checked ? mca_btl_ib_ring_record_open(end, true, &copy)
@@ -94,7 +94,7 @@ bool mca_btl_ib_receive_is_next(mca_btl_ib_connection_t *connection,
     bool follows_writes = header->flags & BTL_IB_PURE_ACK
                               ? header->flags & BTL_IB_WAKE
                               : (int16_t) (header->seq - (uint16_t) expected) > 0;
-    return !follows_writes || !mca_btl_ib_ring_has_packet(&endpoint->ring, expected)
+    return !follows_writes || !mca_btl_ib_ring_has_packet(&endpoint->connected->ring, expected)
            || !mca_btl_ib_receive_from_ring(endpoint);
 }
 
@@ -155,8 +155,8 @@ static void recycle_own(mca_btl_ib_connection_t *connection, uint64_t wr_id, con
 BTL_IB_INLINE void pass_ring_slot(mca_btl_ib_endpoint_t *endpoint)
 {
     uint32_t expected = endpoint->sequence.expected;
-    if (NULL != endpoint->ring.first_end) {
-        atomic_store_explicit(mca_btl_ib_ring_stamp(&endpoint->ring, expected), expected,
+    if (NULL != endpoint->connected->ring.first_end) {
+        atomic_store_explicit(mca_btl_ib_ring_stamp(&endpoint->connected->ring, expected), expected,
                               memory_order_relaxed);
     }
 }
@@ -200,7 +200,7 @@ BTL_IB_INLINE void on_packet(mca_btl_ib_connection_t *connection, mca_btl_ib_hea
     ++connection->readers;
     deliver_packet(endpoint, &connection->port->traffic, header, length);
     --connection->readers;
-    if (NULL == endpoint->ring.first_end && length < BTL_IB_LONG_SLOT) {
+    if (NULL == endpoint->connected->ring.first_end && length < BTL_IB_LONG_SLOT) {
         mca_btl_ib_ring_consider(endpoint);
     }
 }

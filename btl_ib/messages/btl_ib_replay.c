@@ -16,7 +16,9 @@ static bool retain_packets(mca_btl_ib_endpoint_t *endpoint, bool pinned)
             continue;
         }
         size_t length
-            = NULL != old ? old->length : sender->slots->lengths[seq % BTL_IB_SEND_WINDOW];
+            = NULL != old
+                  ? old->length
+                  : endpoint->connected->remote_ring.slots->lengths[seq % BTL_IB_SEND_WINDOW];
         mca_btl_ib_buffer_t *buffer
             = pinned ? mca_btl_ib_buffer_take(mca_btl_ib_pinned_pool_for(length))
                      : mca_btl_ib_buffer_take_unpinned(length);
@@ -24,8 +26,9 @@ static bool retain_packets(mca_btl_ib_endpoint_t *endpoint, bool pinned)
             return false;
         }
         memcpy(mca_btl_ib_header_of(buffer),
-               NULL != old ? (void *) mca_btl_ib_header_of(old)
-                           : sender->slots->packets[seq % BTL_IB_SEND_WINDOW],
+               NULL != old
+                   ? (void *) mca_btl_ib_header_of(old)
+                   : endpoint->connected->remote_ring.slots->packets[seq % BTL_IB_SEND_WINDOW],
                length);
         buffer->length = length;
         buffer->seq = seq;
@@ -50,19 +53,19 @@ void mca_btl_ib_replay_start(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_sequence_t *sequence = &endpoint->sequence;
     sequence->delivered = sequence->acked;
-    endpoint->replay = (mca_btl_ib_replay_t){
+    endpoint->connected->replay = (mca_btl_ib_replay_t){
         .acked = sequence->acked, .first = sequence->acked, .end = sequence->next};
     if (!retain_packets(endpoint, true)) {
         mca_btl_ib_sender_fail(endpoint, (mca_btl_ib_cause_t){"ibv_reg_mr", ENOMEM}, false);
         return;
     }
-    endpoint->replay.next = endpoint->sender.retained.head;
-    endpoint->replay.active = NULL != endpoint->replay.next;
+    endpoint->connected->replay.next = endpoint->sender.retained.head;
+    endpoint->connected->replay.active = NULL != endpoint->connected->replay.next;
 }
 
 void mca_btl_ib_replay_post(mca_btl_ib_endpoint_t *endpoint)
 {
-    mca_btl_ib_replay_t *replay = &endpoint->replay;
+    mca_btl_ib_replay_t *replay = &endpoint->connected->replay;
     while (NULL != endpoint->sender.qp && NULL != replay->next && endpoint->sender.queue_room > 0
            && mca_btl_ib_credits_allow_message(&endpoint->credits)) {
         mca_btl_ib_buffer_t *buffer = replay->next;
@@ -73,14 +76,14 @@ void mca_btl_ib_replay_post(mca_btl_ib_endpoint_t *endpoint)
 
 void mca_btl_ib_replay_end(mca_btl_ib_endpoint_t *endpoint)
 {
-    if (endpoint->replay.active) {
-        endpoint->replay.active = false;
-        mca_btl_ib_release_through(endpoint, endpoint->replay.acked);
+    if (endpoint->connected->replay.active) {
+        endpoint->connected->replay.active = false;
+        mca_btl_ib_release_through(endpoint, endpoint->connected->replay.acked);
     }
 }
 
 bool mca_btl_ib_replay_has_worked(const mca_btl_ib_endpoint_t *endpoint)
 {
-    return endpoint->replay.first == endpoint->replay.end
-           || endpoint->replay.first != mca_btl_ib_arrived(endpoint);
+    return endpoint->connected->replay.first == endpoint->connected->replay.end
+           || endpoint->connected->replay.first != mca_btl_ib_arrived(endpoint);
 }

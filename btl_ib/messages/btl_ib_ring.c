@@ -40,7 +40,7 @@ BTL_IB_COLD static void offer(mca_btl_ib_endpoint_t *endpoint)
     if (NULL == connection->ring) {
         return;
     }
-    mca_btl_ib_ring_t *ring = &endpoint->ring;
+    mca_btl_ib_ring_t *ring = &endpoint->connected->ring;
     uint32_t expected = endpoint->sequence.expected;
     ring->first_end = (char *) connection->ring->addr + slot_size;
     ring->slot_size = slot_size;
@@ -65,27 +65,28 @@ BTL_IB_COLD static void offer(mca_btl_ib_endpoint_t *endpoint)
 BTL_IB_COLD static void review(const mca_btl_ib_endpoint_t *challenger)
 {
     mca_btl_ib_endpoint_t *quietest = NULL;
-    uint32_t fewest = challenger->ring.packets / 4;
+    uint32_t fewest = challenger->connected->ring.packets / 4;
     for (int i = 0; i < rings->count; ++i) {
         mca_btl_ib_endpoint_t *holder = rings->endpoints[i];
-        uint32_t packets = holder->sequence.expected - holder->ring.review_mark;
-        holder->ring.review_mark = holder->sequence.expected;
-        if (packets < fewest && !holder->ring.recalled
-            && holder->ring.connection == holder->sender.connection) {
+        uint32_t packets = holder->sequence.expected - holder->connected->ring.review_mark;
+        holder->connected->ring.review_mark = holder->sequence.expected;
+        if (packets < fewest && !holder->connected->ring.recalled
+            && holder->connected->ring.connection == holder->sender.connection) {
             fewest = packets;
             quietest = holder;
         }
     }
     if (NULL != quietest) {
-        quietest->ring.recalled = true;
-        tell(quietest, (mca_btl_ib_control_t){.kind = BTL_IB_RING_RECALL,
-                                              .id = id_of(quietest->ring.connection, true)});
+        quietest->connected->ring.recalled = true;
+        tell(quietest,
+             (mca_btl_ib_control_t){.kind = BTL_IB_RING_RECALL,
+                                    .id = id_of(quietest->connected->ring.connection, true)});
     }
 }
 
 void mca_btl_ib_ring_consider(mca_btl_ib_endpoint_t *endpoint)
 {
-    mca_btl_ib_ring_t *ring = &endpoint->ring;
+    mca_btl_ib_ring_t *ring = &endpoint->connected->ring;
     uint32_t epoch = ringless_packets++ / EPOCH_PACKETS;
     ring->packets = epoch == ring->epoch ? ring->packets + 1 : 1;
     ring->epoch = epoch;
@@ -110,8 +111,8 @@ void mca_btl_ib_ring_stop_polling(mca_btl_ib_endpoint_t *endpoint)
             rings->endpoints[rings->count] = NULL;
         }
     }
-    endpoint->ring.first_end = NULL;
-    endpoint->ring.connection = NULL;
+    endpoint->connected->ring.first_end = NULL;
+    endpoint->connected->ring.connection = NULL;
 }
 
 void mca_btl_ib_on_ring_message(mca_btl_ib_endpoint_t *from, uint8_t tag, void *message,
@@ -135,7 +136,7 @@ void mca_btl_ib_on_ring_message(mca_btl_ib_endpoint_t *from, uint8_t tag, void *
     } else if (BTL_IB_RING_RECALL == control.kind) {
         mca_btl_ib_use_ring(from, NULL);
         tell(from, (mca_btl_ib_control_t){.kind = BTL_IB_RING_RETURN, .id = control.id});
-    } else if (connection == from->ring.connection) {
+    } else if (connection == from->connected->ring.connection) {
         /* This came as a send, after the last write. */
         mca_btl_ib_explain("took back the ring of rank %u", from->peer->name.vpid);
         mca_btl_ib_ring_stop_polling(from);

@@ -35,15 +35,14 @@ void mca_btl_ib_post(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_work_t *first)
 }
 
 /* A record ends where its slot ends. */
-BTL_IB_INLINE uint64_t ring_place(const mca_btl_ib_sender_t *sender, uint32_t seq, size_t size)
+BTL_IB_INLINE uint64_t ring_place(const mca_btl_ib_remote_ring_t *ring, uint32_t seq, size_t size)
 {
-    return sender->ring_address + (uint64_t) (seq % BTL_IB_SEND_WINDOW * sender->ring_slot_size)
-           - size;
+    return ring->address + (uint64_t) (seq % BTL_IB_SEND_WINDOW * ring->slot_size) - size;
 }
 
-BTL_IB_INLINE char *message_in_slot(const mca_btl_ib_sender_t *sender, uint32_t seq)
+BTL_IB_INLINE char *message_in_slot(const mca_btl_ib_remote_ring_t *ring, uint32_t seq)
 {
-    return sender->slots->packets[seq % BTL_IB_SEND_WINDOW] + sizeof(mca_btl_ib_header_t);
+    return ring->slots->packets[seq % BTL_IB_SEND_WINDOW] + sizeof(mca_btl_ib_header_t);
 }
 
 __attribute__((noinline)) static void commit_buffer(mca_btl_ib_endpoint_t *endpoint, uint8_t tag,
@@ -57,30 +56,31 @@ void mca_btl_ib_commit(mca_btl_ib_endpoint_t *endpoint, uint8_t tag, size_t size
         return;
     }
     mca_btl_ib_sender_t *sender = &endpoint->sender;
+    mca_btl_ib_remote_ring_t *ring = &endpoint->connected->remote_ring;
     mca_btl_ib_header_t *header = (mca_btl_ib_header_t *) (void *) endpoint->slot.message - 1;
     uint32_t seq = endpoint->sequence.next++, length = sizeof(*header) + size;
     header->seq = (uint16_t) seq;
     header->tag = tag;
     header->flags = 0;
     mca_btl_ib_put_ack(endpoint, header);
-    sender->slots->lengths[seq % BTL_IB_SEND_WINDOW] = length;
+    ring->slots->lengths[seq % BTL_IB_SEND_WINDOW] = length;
 
     ++sender->traffic->send_messages;
     ++sender->traffic->work_requests;
     sender->traffic->send_bytes += size;
     --sender->queue_room;
     ++sender->unsignalled;
-    endpoint->slot.message = message_in_slot(sender, seq + 1);
-    if (OPAL_UNLIKELY(0 == --sender->inline_left)) {
+    endpoint->slot.message = message_in_slot(ring, seq + 1);
+    if (OPAL_UNLIKELY(0 == --ring->inline_left)) {
         endpoint->slot.limit = 0;
     }
 
-    mca_btl_ib_work_t *work = &sender->slots->work;
+    mca_btl_ib_work_t *work = &ring->slots->work;
     size_t record_size = mca_btl_ib_ring_record_seal(
-        (char *) header, (mca_btl_ib_stamp_t){length, seq}, sender->ring_checked);
+        (char *) header, (mca_btl_ib_stamp_t){length, seq}, ring->checked);
     work->sge.addr = (uintptr_t) header;
     work->sge.length = record_size;
-    work->wr.wr.rdma.remote_addr = ring_place(sender, seq, record_size);
+    work->wr.wr.rdma.remote_addr = ring_place(ring, seq, record_size);
     post(endpoint, work);
 }
 
@@ -89,6 +89,7 @@ void mca_btl_ib_commit(mca_btl_ib_endpoint_t *endpoint, uint8_t tag, size_t size
 BTL_IB_INLINE bool open_slots(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_sender_t *sender = &endpoint->sender;
+    mca_btl_ib_remote_ring_t *ring = &endpoint->connected->remote_ring;
     int in_flight = (int) mca_btl_ib_in_flight(&endpoint->sequence);
     int left = BTL_IB_IN_FLIGHT / (in_flight < BTL_IB_IN_FLIGHT / 2 ? 2 : 1) - 1 - in_flight;
     left = MIN(left, BTL_IB_SEND_WINDOW - (int) mca_btl_ib_unacknowledged(&endpoint->sequence));
@@ -97,9 +98,9 @@ BTL_IB_INLINE bool open_slots(mca_btl_ib_endpoint_t *endpoint)
     if (left <= 0) {
         return false;
     }
-    sender->inline_left = left;
-    endpoint->slot.limit = sender->inline_limit - sizeof(mca_btl_ib_header_t) + 1;
-    endpoint->slot.message = message_in_slot(sender, endpoint->sequence.next);
+    ring->inline_left = left;
+    endpoint->slot.limit = ring->inline_limit - sizeof(mca_btl_ib_header_t) + 1;
+    endpoint->slot.message = message_in_slot(ring, endpoint->sequence.next);
     return true;
 }
 
@@ -129,7 +130,7 @@ void *mca_btl_ib_reserve_buffer(mca_btl_ib_endpoint_t *endpoint, size_t size)
         return OPAL_LIKELY(NULL != endpoint->sender.connection) ? NULL
                                                                 : reserve_first(endpoint, size);
     }
-    if (sizeof(mca_btl_ib_header_t) + size <= endpoint->sender.inline_limit
+    if (sizeof(mca_btl_ib_header_t) + size <= endpoint->connected->remote_ring.inline_limit
         && open_slots(endpoint)) {
         return endpoint->slot.message;
     }
@@ -177,6 +178,7 @@ BTL_IB_INLINE void prepare_packet(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_bu
                                   mca_btl_ib_work_t *work)
 {
     mca_btl_ib_sender_t *sender = &endpoint->sender;
+    mca_btl_ib_remote_ring_t *ring = &endpoint->connected->remote_ring;
     mca_btl_ib_header_t *header = mca_btl_ib_header_of(buffer);
     uint32_t seq = buffer->seq = endpoint->sequence.next++;
     header->seq = (uint16_t) seq;
@@ -185,12 +187,12 @@ BTL_IB_INLINE void prepare_packet(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_bu
     }
     mca_btl_ib_put_ack(endpoint, header);
     mca_btl_ib_buffer_push(&sender->retained, buffer);
-    if (buffer->length <= sender->ring_limit) {
+    if (buffer->length <= ring->limit) {
         size_t size = mca_btl_ib_ring_record_seal(
-            (char *) header, (mca_btl_ib_stamp_t){buffer->length, seq}, sender->ring_checked);
+            (char *) header, (mca_btl_ib_stamp_t){buffer->length, seq}, ring->checked);
         describe(sender, buffer, IBV_WR_RDMA_WRITE, size, work);
-        work->wr.wr.rdma.remote_addr = ring_place(sender, seq, size);
-        work->wr.wr.rdma.rkey = sender->ring_rkey;
+        work->wr.wr.rdma.remote_addr = ring_place(ring, seq, size);
+        work->wr.wr.rdma.rkey = ring->rkey;
     } else {
         ++endpoint->credits.spent;
         describe(sender, buffer, IBV_WR_SEND, buffer->length, work);
@@ -248,27 +250,28 @@ void mca_btl_ib_post_unnumbered(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_work
 void mca_btl_ib_use_ring(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_control_t *offer)
 {
     mca_btl_ib_sender_t *sender = &endpoint->sender;
-    endpoint->slot.limit = sender->ring_limit = sender->inline_limit = 0;
+    mca_btl_ib_remote_ring_t *ring = &endpoint->connected->remote_ring;
+    endpoint->slot.limit = ring->limit = ring->inline_limit = 0;
     if (NULL == offer) {
         return;
     }
     int trailer = (int) mca_btl_ib_ring_record_size(0, offer->checked);
-    sender->ring_checked = offer->checked;
-    sender->ring_slot_size = mca_btl_ib_ring_slot_size(offer->checked);
-    sender->ring_limit = sender->ring_slot_size - trailer;
-    sender->ring_address = offer->address;
-    sender->ring_rkey = offer->rkeys[0];
-    if (NULL == sender->slots && NULL == (sender->slots = malloc(sizeof(*sender->slots)))) {
+    ring->checked = offer->checked;
+    ring->slot_size = mca_btl_ib_ring_slot_size(offer->checked);
+    ring->limit = ring->slot_size - trailer;
+    ring->address = offer->address;
+    ring->rkey = offer->rkeys[0];
+    if (NULL == ring->slots && NULL == (ring->slots = malloc(sizeof(*ring->slots)))) {
         return; /* buffers still work */
     }
-    sender->inline_limit = MAX(MIN(sender->max_inline, BTL_IB_SHORT_SLOT) / 8 * 8 - trailer, 0);
-    mca_btl_ib_work_t *work = &sender->slots->work;
+    ring->inline_limit = MAX(MIN(sender->max_inline, BTL_IB_SHORT_SLOT) / 8 * 8 - trailer, 0);
+    mca_btl_ib_work_t *work = &ring->slots->work;
     *work = (mca_btl_ib_work_t){.wr = {.wr_id = BTL_IB_WORK_SEND,
                                        .sg_list = &work->sge,
                                        .num_sge = 1,
                                        .opcode = IBV_WR_RDMA_WRITE,
                                        .send_flags = IBV_SEND_INLINE,
-                                       .wr.rdma.rkey = sender->ring_rkey}};
+                                       .wr.rdma.rkey = ring->rkey}};
 }
 
 void mca_btl_ib_sender_attach(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_connection_t *connection)
@@ -304,11 +307,4 @@ void mca_btl_ib_sender_detach(mca_btl_ib_endpoint_t *endpoint)
     endpoint->sender.qp = NULL;
     mca_btl_ib_block(endpoint);
     mca_btl_ib_use_ring(endpoint, NULL);
-}
-
-void mca_btl_ib_sender_forget(mca_btl_ib_endpoint_t *endpoint)
-{
-    mca_btl_ib_release_through(endpoint, endpoint->sequence.next);
-    free(endpoint->sender.slots);
-    endpoint->sender.slots = NULL;
 }

@@ -26,10 +26,22 @@ typedef struct {
     _Alignas(8) char packets[BTL_IB_SEND_WINDOW][BTL_IB_SHORT_SLOT];
 } mca_btl_ib_inline_slots_t;
 
+/* The ring that the peer has offered. */
+typedef struct {
+    bool checked;
+    uint16_t limit;        /* the longest packet that it takes; 0 without a ring */
+    uint16_t inline_limit; /* the same for an inline slot */
+    uint32_t slot_size, rkey;
+    unsigned inline_left; /* packets that may yet go from inline slots without another check */
+    uint64_t address;
+    mca_btl_ib_inline_slots_t *slots;
+} mca_btl_ib_remote_ring_t;
+
 typedef struct {
     bool clear;       /* a new message may go at once: there is a way, and nothing is ahead */
     bool by_datagram; /* for want of a connection */
     bool urgent;      /* the backlog may go past the limit on packets in flight */
+    bool corked;
     uint16_t unsignalled, signal_every, max_inline, queue_depth;
     uint32_t queue_room;
     struct ibv_qp *qp; /* NULL without a working connection */
@@ -37,15 +49,6 @@ typedef struct {
     mca_btl_ib_connection_t *connection; /* kept after a failure, until its event is handled */
     mca_btl_ib_buffer_queue_t retained;  /* the unacknowledged packets, but for inline ones */
     mca_btl_ib_buffer_t *reserved;
-
-    /* The peer's ring. */
-    bool ring_checked;
-    uint16_t ring_limit;   /* the longest packet that it takes; 0 without a ring */
-    uint16_t inline_limit; /* the same for an inline slot */
-    uint32_t ring_slot_size, ring_rkey;
-    uint64_t ring_address;
-    unsigned inline_left; /* packets that may yet go from inline slots without another check */
-    mca_btl_ib_inline_slots_t *slots;
 } mca_btl_ib_sender_t;
 
 static inline bool mca_btl_ib_can_send(const mca_btl_ib_sender_t *sender)
@@ -61,8 +64,6 @@ static inline bool mca_btl_ib_has_signalled_sends(const mca_btl_ib_sender_t *sen
 
 void mca_btl_ib_sender_attach(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_connection_t *connection);
 void mca_btl_ib_sender_detach(mca_btl_ib_endpoint_t *endpoint);
-/* Frees what was kept for a replay, once the peer has gone for good. */
-void mca_btl_ib_sender_forget(mca_btl_ib_endpoint_t *endpoint);
 /* Drops the connection. What follows from that arrives as an event. */
 BTL_IB_COLD void mca_btl_ib_sender_fail(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_cause_t cause,
                                         bool blame_path);

@@ -35,7 +35,7 @@ void mca_btl_ib_solicit(mca_btl_ib_endpoint_t *endpoint)
 static void run_solicit_timer(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_timers_t *timers = &endpoint->timers;
-    uint32_t acked = mca_btl_ib_latest_ack(&endpoint->replay, &endpoint->sequence);
+    uint32_t acked = mca_btl_ib_latest_ack(&endpoint->connected->replay, &endpoint->sequence);
     if (!timers->solicit.counted) {
         timers->solicit.counted = NULL == endpoint->backlog.waiting.head;
         timers->solicit.through = endpoint->sequence.next;
@@ -69,7 +69,7 @@ static void run_ack_timer(mca_btl_ib_endpoint_t *endpoint)
 BTL_IB_COLD static void run_starvation_timer(mca_btl_ib_endpoint_t *endpoint)
 {
     if (0 != mca_btl_ib_pinned_pool_for(endpoint->backlog.waiting.head->length)->in_use) {
-        if (0 == endpoint->timers.starved_since) {
+        if (0 == endpoint->connected->starved_since) {
             const mca_btl_ib_connection_t *holder;
             LIST_FOREACH (holder, &mca_btl_ib_holders, in_holders) {
                 if (NULL != holder->endpoint && NULL != holder->endpoint->sender.retained.head) {
@@ -77,10 +77,10 @@ BTL_IB_COLD static void run_starvation_timer(mca_btl_ib_endpoint_t *endpoint)
                 }
             }
         }
-        endpoint->timers.starved_since = mca_btl_ib_now();
-    } else if (0 == endpoint->timers.starved_since) {
-        endpoint->timers.starved_since = mca_btl_ib_now();
-    } else if (mca_btl_ib_now() - endpoint->timers.starved_since > mca_btl_ib_timeout()) {
+        endpoint->connected->starved_since = mca_btl_ib_now();
+    } else if (0 == endpoint->connected->starved_since) {
+        endpoint->connected->starved_since = mca_btl_ib_now();
+    } else if (mca_btl_ib_now() - endpoint->connected->starved_since > mca_btl_ib_timeout()) {
         mca_btl_ib_fault_of_pinning(endpoint->peer, "cannot send to");
     }
 }

@@ -9,7 +9,6 @@ typedef struct {
     bool listed;
     uint8_t ack_passes; /* runs of the timers for which an ACK has been owed */
     uint32_t ack_mark;
-    mca_btl_ib_time_t starved_since; /* for lack of a pinned buffer */
     struct {
         bool active, woken;
         bool counted; /* `through` is final, since the backlog has been empty */

@@ -23,7 +23,7 @@ static void do_by_adapter(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_segment_t 
                                    false);
     }
     /* Puts and gets may move to another path, which atomics must not. With one path they share. */
-    bool shared = 1 == endpoint->peer->pairing.path_count;
+    bool shared = 1 == endpoint->peer->host->pairing.path_count;
     mca_btl_ib_lane_submit(endpoint, shared ? BTL_IB_LANE_RDMA : BTL_IB_LANE_ATOMICS, segment);
 }
 
@@ -39,7 +39,7 @@ void mca_btl_ib_atomic_start(const mca_btl_ib_operation_t *operation, enum ibv_w
     }
     segment->operand = operand;
     segment->compare = compare;
-    if (0 != endpoint->peer->atomic_paths) {
+    if (0 != endpoint->peer->host->atomic_paths) {
         segment->region = NULL != operation->local ? operation->region : &mca_btl_ib_scratch.region;
         do_by_adapter(endpoint, segment);
     } else if (!mca_btl_ib_is_self(endpoint->peer)) {

@@ -21,13 +21,13 @@ static unsigned lanes_with_backlog;
 
 static void measure_paths(mca_btl_ib_rdma_t *rdma, const mca_btl_ib_peer_t *peer)
 {
-    rdma->rails = MIN(peer->pairing.rail_count, mca_btl_ib_settings.max_rails);
+    rdma->rails = MIN(peer->host->pairing.rail_count, mca_btl_ib_settings.max_rails);
     /* Over every path, since a segment may have to go again on any of them. */
     rdma->longest_segment = LONGEST_SEGMENT;
-    for (int i = 0; i < peer->pairing.path_count; ++i) {
-        mca_btl_ib_path_t path = peer->pairing.paths[i];
+    for (int i = 0; i < peer->host->pairing.path_count; ++i) {
+        mca_btl_ib_path_t path = peer->host->pairing.paths[i];
         const mca_btl_ib_address_t *ours = &mca_btl_ib_fabric.addresses[path.local].wire;
-        const mca_btl_ib_address_t *theirs = &peer->addresses[path.remote];
+        const mca_btl_ib_address_t *theirs = &peer->host->addresses[path.remote];
         rdma->longest_segment
             = MIN(rdma->longest_segment, MIN(ours->max_message, theirs->max_message));
         if (i < rdma->rails) {
@@ -55,7 +55,7 @@ mca_btl_ib_rdma_t *mca_btl_ib_rdma_create(mca_btl_ib_endpoint_t *endpoint)
 static uint32_t remote_key(const mca_btl_ib_connection_t *connection,
                            const mca_btl_ib_segment_t *segment)
 {
-    return segment->keys.rkeys[connection->peer->addresses[connection->path.remote].device];
+    return segment->keys.rkeys[connection->peer->host->addresses[connection->path.remote].device];
 }
 
 BTL_IB_INLINE bool post(mca_btl_ib_rdma_lane_t *lane, struct ibv_send_wr *request)
@@ -170,7 +170,7 @@ static void attach(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_connection_t *connec
     lane->room = depth - 1; /* one entry stays free for the confirming read */
     lane->usable = true;
     lane->worked = false;
-    lane->confirms = connection->device->iwarp || connection->peer->several_adapters;
+    lane->confirms = connection->device->iwarp || connection->peer->host->several_adapters;
     post_waiting(lane);
     lane->usable &= !mca_btl_ib_is_closing(connection->endpoint);
 }

@@ -10,7 +10,8 @@
 BTL_IB_INLINE bool needs_anchor(const mca_btl_ib_operation_t *operation)
 {
     bool lacks_key = false;
-    for (int i = 0; operation->endpoint->peer->several_adapters && i < BTL_IB_MAX_DEVICES; ++i) {
+    for (int i = 0; operation->endpoint->peer->host->several_adapters && i < BTL_IB_MAX_DEVICES;
+         ++i) {
         lacks_key |= BTL_IB_NO_KEY == operation->keys->rkeys[i];
     }
     return lacks_key;
@@ -25,7 +26,7 @@ __attribute__((noinline)) static void split(const mca_btl_ib_operation_t *operat
     size_t shares[BTL_IB_MAX_PORTS] = {size};
     int first_lane = BTL_IB_LANE_RDMA;
     if (needs_anchor(operation)) {
-        if (0 == peer->anchor_paths) {
+        if (0 == peer->host->anchor_paths) {
             mca_btl_ib_fault(peer, NULL, "cannot reach a window of",
                              (mca_btl_ib_cause_t){"it is pinned on one adapter only", 0},
                              BTL_IB_CURE_MEMLOCK);

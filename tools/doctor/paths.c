@@ -104,10 +104,10 @@ static void try_host(const card_t *ours, const card_t *theirs)
     if (NULL == peer || !mca_btl_ib_peer_describe(peer, &theirs->record)) {
         give_up("out of memory");
     }
-    peer->tcp.port = 0; /* a path that is silent for any reason counts as dead, in time */
+    peer->tcp_port = 0; /* a path that is silent for any reason counts as dead, in time */
     mca_btl_ib_leave();
     /* Only the rails: the paths to fall back on may well lead from one fabric to another. */
-    const mca_btl_ib_pairing_t pairing = peer->pairing;
+    const mca_btl_ib_pairing_t pairing = peer->host->pairing;
     if (0 == pairing.rail_count) {
         add_missing_path(ours, theirs, pairing.reason);
     }

@@ -136,8 +136,8 @@ static bool check_lane(trial_t *trial, mca_btl_ib_lane_t *lane)
 static bool connect_on(trial_t *trial, mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path)
 {
     mca_btl_ib_enter();
-    peer->pairing.paths[0] = path;
-    peer->pairing.path_count = peer->pairing.rail_count = peer->atomic_paths = 1;
+    peer->host->pairing.paths[0] = path;
+    peer->host->pairing.path_count = peer->host->pairing.rail_count = peer->host->atomic_paths = 1;
     /* This lane is one-way, so the other end has no completion to poll. */
     mca_btl_ib_connect(peer, BTL_IB_LANE_ATOMICS, true);
     if (NULL == peer->lanes) {
@@ -235,11 +235,12 @@ void probe(mca_btl_ib_peer_t *peer, const probe_target_t *target, mca_btl_ib_pat
            path_row_t *row)
 {
     const mca_btl_ib_address_t *ours = &mca_btl_ib_fabric.addresses[path.local].wire;
-    const mca_btl_ib_address_t *theirs = &peer->addresses[path.remote];
+    const mca_btl_ib_address_t *theirs = &peer->host->addresses[path.remote];
     trial_t trial = {.buffer = buffers[ours->device],
                      .remote = target->address,
                      .rkey = target->rkeys[theirs->device],
                      .write_size = MIN(BUFFER_SIZE, MIN(ours->max_message, theirs->max_message))};
+    const mca_btl_ib_pairing_t pairing = peer->host->pairing;
     const char *failure = "it does not connect";
     if (connect_on(&trial, peer, path)) {
         failure = measure(&trial, row);
@@ -249,6 +250,9 @@ void probe(mca_btl_ib_peer_t *peer, const probe_target_t *target, mca_btl_ib_pat
         release_dropped();
         mca_btl_ib_leave();
     }
+    mca_btl_ib_enter();
+    peer->host->pairing = pairing; /* other ranks of that host share it */
+    mca_btl_ib_leave();
     if (NULL != failure) {
         mca_btl_ib_text_t cause = {0};
         mca_btl_ib_append_cause(&cause, trial.cause);
