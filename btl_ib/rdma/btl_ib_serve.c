@@ -44,8 +44,7 @@ static void serve_by_adapter(mca_btl_ib_endpoint_t *origin, mca_btl_ib_endpoint_
     memcpy(message->user, &origin, sizeof(origin));
     mca_btl_ib_atomic_start(&(mca_btl_ib_operation_t){self, &answer->operand, buffer->region,
                                                       ask->address, keys, &message->completion},
-                            opcode_of(ask),
-                            ask->operand, ask->compare);
+                            opcode_of(ask), ask->operand, ask->compare);
 }
 
 static void serve_atomic(mca_btl_ib_endpoint_t *origin, const mca_btl_ib_control_t *ask)
@@ -60,19 +59,21 @@ static void serve_atomic(mca_btl_ib_endpoint_t *origin, const mca_btl_ib_control
     }
     /* mca_btl_ib_listen has looked this process up. */
     const mca_btl_ib_peer_t *self = mca_btl_ib_peer_find(OPAL_PROC_MY_NAME);
-    if (0 != self->atomic_paths) {
+    if (0 != self->host->atomic_paths) {
         serve_by_adapter(origin, self->endpoint, ask, &keys);
     } else {
-        mca_btl_ib_send_control(origin, BTL_IB_TAG_ASK,
-                                &(mca_btl_ib_control_t){.kind = BTL_IB_ANSWER,
-                                                        .id = ask->id,
-                                                        .operand = mca_btl_ib_atomic_by_cpu(ask->address, opcode_of(ask), ask->operand, ask->compare)});
+        mca_btl_ib_send_control(
+            origin, BTL_IB_TAG_ASK,
+            &(mca_btl_ib_control_t){.kind = BTL_IB_ANSWER,
+                                    .id = ask->id,
+                                    .operand = mca_btl_ib_atomic_by_cpu(
+                                        ask->address, opcode_of(ask), ask->operand, ask->compare)});
     }
 }
 
 /* A region has a key for each device, or for one. */
-static bool may_access(mca_btl_ib_endpoint_t *origin, const mca_btl_ib_control_t *ask, uint64_t size,
-                       int access)
+static bool may_access(mca_btl_ib_endpoint_t *origin, const mca_btl_ib_control_t *ask,
+                       uint64_t size, int access)
 {
     int device = BTL_IB_NO_KEY != ask->rkeys[0] ? 0 : mca_btl_ib_fabric.anchor;
     if (mca_btl_ib_key_allows(mca_btl_ib_fabric.devices[device].context, ask->rkeys[device],
@@ -80,7 +81,8 @@ static bool may_access(mca_btl_ib_endpoint_t *origin, const mca_btl_ib_control_t
         return true;
     }
     mca_btl_ib_fault(origin->peer, NULL, "failed in a transfer with",
-                     (mca_btl_ib_cause_t){"it reached outside registered memory", 0}, BTL_IB_CURE_BUFFER);
+                     (mca_btl_ib_cause_t){"it reached outside registered memory", 0},
+                     BTL_IB_CURE_BUFFER);
     return false;
 }
 
@@ -110,7 +112,9 @@ void mca_btl_ib_on_ask_message(mca_btl_ib_endpoint_t *from, uint8_t tag, void *m
     (void) tag;
     const mca_btl_ib_control_t *control = message;
     const char *data = (const char *) (control + 1);
-    if (size < sizeof(*control) || (size > sizeof(*control) && BTL_IB_ASK_PUT != control->kind && BTL_IB_ANSWER != control->kind)) {
+    if (size < sizeof(*control)
+        || (size > sizeof(*control) && BTL_IB_ASK_PUT != control->kind
+            && BTL_IB_ANSWER != control->kind)) {
         mca_btl_ib_reject(from, "a control message of the wrong size");
         return;
     }
@@ -123,7 +127,8 @@ void mca_btl_ib_on_ask_message(mca_btl_ib_endpoint_t *from, uint8_t tag, void *m
         serve_get(from, control);
     } else if (BTL_IB_ANSWER != control->kind) {
         mca_btl_ib_reject(from, "a control message of unknown kind");
-    } else if (NULL != from->rdma && mca_btl_ib_on_answer(from, &from->rdma->asked, control, data, size)) {
+    } else if (NULL != from->rdma
+               && mca_btl_ib_on_answer(from, &from->rdma->asked, control, data, size)) {
         mca_btl_ib_lanes_resume(from);
     } else {
         mca_btl_ib_reject(from, "the result of an operation that was never asked");

@@ -5,6 +5,7 @@
 #include "btl_ib/connect/btl_ib_wire.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
 #include "osc_ib/osc_ib_wire.h"
+#include "btl_ib/messages/btl_ib_ud_header.h"
 #include "pml_ib/pml_ib_wire.h"
 
 #include <dlfcn.h>
@@ -180,6 +181,20 @@ static void spoil_request(mca_btl_ib_handshake_t *request, uint32_t *length)
     }
 }
 
+static void spoil_datagram(mca_btl_ib_ud_header_t *header, uint32_t *length)
+{
+    static unsigned count;
+    if (!is("strange_datagrams") || 0 != ++count % 5) {
+        return;
+    }
+    if (0 == count % 3) {
+        *length = sizeof(*header) - 1;
+    } else {
+        header->token ^= 1;
+        memset(header + 1, 0xff, *length - sizeof(*header));
+    }
+}
+
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **refused)
 {
     static int packets;
@@ -195,7 +210,9 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
         return real.post_send(qp, request, refused);
     }
     struct ibv_sge *sge = request->sg_list;
-    if (IBV_QPT_UD == qp->qp_type) {
+    if (IBV_QPT_UD == qp->qp_type && qp->send_cq != qp->recv_cq) {
+        spoil_datagram(bytes_of(request), &sge->length);
+    } else if (IBV_QPT_UD == qp->qp_type) {
         datagram_cq = qp->send_cq;
         spoil_request(bytes_of(request), &sge->length);
     } else if (IBV_WR_RDMA_WRITE == request->opcode && is("ring")) {

@@ -2,11 +2,13 @@
  * pairs, the clock, the liveness check and the method's transport are stand-ins. */
 #include "btl_ib/base/btl_ib_watchdog.h"
 #include "btl_ib/connect/btl_ib_accept.h"
+#include "btl_ib/connect/btl_ib_budget.h"
 #include "btl_ib/connect/btl_ib_events.h"
 #include "btl_ib/connect/btl_ib_fault.h"
 #include "btl_ib/connect/btl_ib_initiate.h"
 #include "btl_ib/connect/btl_ib_liveness.h"
 #include "btl_ib/connect/btl_ib_paths.h"
+#include "btl_ib/queues/btl_ib_ud_qp.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -18,11 +20,11 @@ enum {
 
 mca_btl_ib_time_t mca_btl_ib_watchdog_deadline;
 mca_btl_ib_fabric_t mca_btl_ib_fabric;
+mca_btl_ib_ud_qps_t mca_btl_ib_ud_qps;
 mca_btl_ib_settings_t mca_btl_ib_settings = {.recovery_timeout = 30, .buffer_size = BUFFER_SIZE};
 
 static mca_btl_ib_time_t now;
 static bool peer_stopped;
-static int queue_pairs;
 static uint32_t last_qp_number;
 static uint8_t failures; /* a bit for each coming call that can fail */
 
@@ -65,6 +67,32 @@ void mca_btl_ib_fault(mca_btl_ib_peer_t *peer, const mca_btl_ib_port_t *port, co
     abort();
 }
 
+void mca_btl_ib_fault_of_malloc(void)
+{
+    abort();
+}
+
+unsigned mca_btl_ib_affordable_connections(void)
+{
+    abort();
+}
+
+void mca_btl_ib_limit_connections(unsigned count)
+{
+    (void) count;
+    abort();
+}
+
+unsigned mca_btl_ib_connections_to_come(void)
+{
+    return 1;
+}
+
+unsigned mca_btl_ib_message_connections(void)
+{
+    return !LIST_EMPTY(&mca_btl_ib_holders);
+}
+
 void mca_btl_ib_note_shortage(mca_btl_ib_resource_t resource, const mca_btl_ib_device_t *device,
                               uint64_t bytes)
 {
@@ -102,11 +130,17 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
     return -outcome(&(mca_btl_ib_cause_t){0});
 }
 
+static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **refused)
+{
+    (void) qp, (void) wr, (void) refused;
+    return -outcome(&(mca_btl_ib_cause_t){0});
+}
+
 int mca_btl_ib_qp_create(mca_btl_ib_qp_t *qp, const mca_btl_ib_local_address_t *address,
                          mca_btl_ib_qp_role_t role, bool may_share_receives, void *owner,
                          mca_btl_ib_cause_t *cause)
 {
-    static struct ibv_context context = {.ops.post_send = post_send};
+    static struct ibv_context context = {.ops = {.post_send = post_send, .post_recv = post_recv}};
     if (0 != outcome(cause)) {
         return -1;
     }
@@ -115,7 +149,7 @@ int mca_btl_ib_qp_create(mca_btl_ib_qp_t *qp, const mca_btl_ib_local_address_t *
     *qp->verbs
         = (struct ibv_qp){.context = &context, .qp_context = owner, .qp_num = ++last_qp_number};
     qp->own_receives = BTL_IB_QP_MESSAGES == role && !may_share_receives ? 16 : 0;
-    ++queue_pairs;
+    ++mca_btl_ib_fabric.totals.queue_pairs;
     return 0;
 }
 
@@ -126,7 +160,7 @@ void mca_btl_ib_qp_halt(mca_btl_ib_qp_t *qp)
 
 void mca_btl_ib_qp_destroy(mca_btl_ib_qp_t *qp)
 {
-    queue_pairs -= NULL != qp->verbs;
+    mca_btl_ib_fabric.totals.queue_pairs -= NULL != qp->verbs;
     free(qp->verbs);
 }
 
@@ -169,7 +203,8 @@ static const mca_btl_ib_method_t methods[ADDRESSES]
 static mca_btl_ib_peer_t *set_up(uint8_t options)
 {
     mca_btl_ib_fabric_t *fabric = &mca_btl_ib_fabric;
-    mca_btl_ib_record_t record = {.address_count = ADDRESSES, .token = PEER_TOKEN};
+    mca_btl_ib_record_t record
+        = {.address_count = ADDRESSES, .token = PEER_TOKEN, .ud_numbers = {1}};
     fabric->address_count = fabric->port_count = mca_btl_ib_listeners.count = ADDRESSES;
     for (int i = 0; i < ADDRESSES; ++i) {
         fabric->addresses[i].wire = sound_address(1, i);
@@ -187,10 +222,11 @@ static mca_btl_ib_peer_t *set_up(uint8_t options)
     failures = 0;
     last_qp_number = 0;
     peer_stopped = false;
-    mca_btl_ib_peers_open();
+    mca_btl_ib_budget = (mca_btl_ib_budget_t){.limit = options >> 4};
+    mca_btl_ib_ud_qps.running = options >> 2 & 1;
     opal_proc_local_get()->proc_name = (opal_process_name_t){1, options & 1 ? 0 : 2};
     mca_btl_ib_peer_t *peer = mca_btl_ib_peer_get((opal_process_name_t){1, 1});
-    REQUIRE(mca_btl_ib_peer_describe(peer, &record));
+    REQUIRE(mca_btl_ib_peer_describe(peer, &record) && NULL != mca_btl_ib_lanes_of(peer));
     return peer;
 }
 
@@ -219,7 +255,9 @@ static void tear_down(void)
     }
     run_timers();
     take_events();
-    REQUIRE(!mca_btl_ib_is_initiating() && LIST_EMPTY(&mca_btl_ib_accepted) && 0 == queue_pairs);
+    REQUIRE(!mca_btl_ib_is_initiating() && LIST_EMPTY(&mca_btl_ib_accepted)
+            && LIST_EMPTY(&mca_btl_ib_holders));
+    REQUIRE(0 == mca_btl_ib_fabric.totals.queue_pairs && 0 == mca_btl_ib_budget.draining);
     for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
         REQUIRE(0 == peer->connections);
     }
@@ -293,7 +331,7 @@ static void step(input_t *input, mca_btl_ib_peer_t *peer)
     mca_btl_ib_lane_t *lane = &peer->lanes[choice / 16 % BTL_IB_LANES];
     switch (choice % 16) {
     case 0:
-        mca_btl_ib_connect(lane, true);
+        mca_btl_ib_connect(peer, lane->index, true);
         break;
     case 1:
         now += 100 * BTL_IB_MS * take_byte(input);
@@ -321,8 +359,7 @@ static void step(input_t *input, mca_btl_ib_peer_t *peer)
     default:
         hear(input, lane, choice & 1, choice & 2);
     }
-    check_lanes(peer->lanes, BTL_IB_LANES);
-    check_lanes(peer->served, BTL_IB_LANE_NOTICE);
+    check_lanes(peer->lanes, BTL_IB_ALL_LANES);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

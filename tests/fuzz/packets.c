@@ -2,10 +2,12 @@
  * headers, packed messages, held messages and ring control. What that path calls is a stand-in that
  * checks. The run goes on after a packet has been rejected, as the core does. */
 #include "btl_ib/base/btl_ib_due.h"
+#include "btl_ib/connect/btl_ib_events.h"
 #include "btl_ib/connect/btl_ib_fault.h"
 #include "btl_ib/connect/btl_ib_paths.h"
 #include "btl_ib/messages/btl_ib_deliver.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
+#include "btl_ib/messages/btl_ib_flow.h"
 #include "btl_ib/messages/btl_ib_receive.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -22,6 +24,7 @@ mca_btl_ib_pool_t mca_btl_ib_pinned_pools[2];
 
 static mca_btl_ib_peer_t peer;
 static mca_btl_ib_endpoint_t peer_endpoint;
+static mca_btl_ib_connected_t connected;
 static mca_btl_ib_connection_t connections[2]; /* the current one, and one that has failed */
 static mca_btl_ib_receives_t buffers;
 static char *arrival;
@@ -58,10 +61,41 @@ bool mca_btl_ib_pool_grow(mca_btl_ib_pool_t *pool)
     abort();
 }
 
+void mca_btl_ib_announce_peer(mca_btl_ib_peer_t *closing)
+{
+    REQUIRE(&peer == closing
+            && (connections[0].closing.fin_heard || connections[1].closing.fin_heard));
+}
+
+/* btl_ib_send.c calls these only for a peer without a connection. */
+bool mca_btl_ib_use_datagrams(mca_btl_ib_endpoint_t *endpoint)
+{
+    (void) endpoint;
+    abort();
+}
+
+void mca_btl_ib_flow_add(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_buffer_t *buffer)
+{
+    (void) endpoint, (void) buffer;
+    abort();
+}
+
+void mca_btl_ib_flow_transmit(mca_btl_ib_endpoint_t *endpoint)
+{
+    (void) endpoint;
+    abort();
+}
+
+mca_btl_ib_buffer_t *mca_btl_ib_buffer_take_unpinned(size_t length)
+{
+    (void) length;
+    abort();
+}
+
 void mca_btl_ib_flush(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_put_ack(endpoint, &(mca_btl_ib_header_t){0});
-    endpoint->sender.clear = !endpoint->replay.active;
+    endpoint->sender.clear = !connected.replay.active;
 }
 
 void mca_btl_ib_send_control(mca_btl_ib_endpoint_t *endpoint, uint8_t tag,
@@ -158,13 +192,14 @@ static void set_up(input_t *input)
     connections[0] = connections[1] = (mca_btl_ib_connection_t){
         .endpoint = &peer_endpoint, .qp.receives = &buffers, .port = &mca_btl_ib_fabric.ports[0]};
     const uint32_t first = UINT32_MAX - 20;
+    connected = (mca_btl_ib_connected_t){.replay = {.active = options & 8, .acked = first}};
     peer_endpoint = (mca_btl_ib_endpoint_t){
         .peer = &peer,
         .sender = {.connection = &connections[0],
                    .qp = &qp,
                    .max_inline = options & 4 ? 64 : 512,
                    .retained.tail = &peer_endpoint.sender.retained.head},
-        .replay = {.active = options & 8, .acked = first},
+        .connected = &connected,
         .credits = mca_btl_ib_credits_start(shared ? 0 : 16, shared ? 0 : 16),
         .sequence = {.next = first,
                      .delivered = first,
@@ -223,7 +258,7 @@ static void allow_delivery(size_t length)
 /* Any bytes may be in the slot; unless sealed they would seldom pass the checksum. */
 static void write_to_ring(input_t *input, uint8_t choice)
 {
-    const mca_btl_ib_ring_t *ring = &peer_endpoint.ring;
+    const mca_btl_ib_ring_t *ring = &connected.ring;
     bool checked = ring->checked;
     size_t slot_size = mca_btl_ib_ring_slot_size(checked);
     size_t length = take_packet(input, choice, slot_size - mca_btl_ib_ring_record_size(0, checked));
@@ -244,7 +279,7 @@ static void write_to_ring(input_t *input, uint8_t choice)
 
 static bool has_ring(void)
 {
-    return NULL != peer_endpoint.ring.first_end;
+    return NULL != connected.ring.first_end;
 }
 
 static void send_packet(input_t *input, uint8_t choice)
@@ -253,7 +288,7 @@ static void send_packet(input_t *input, uint8_t choice)
     struct ibv_wc completion = {.byte_len = take_packet(input, choice, SIZE_MAX)};
     buffers.slabs[0].base = arrival;
     do {
-        allow_delivery(peer_endpoint.ring.slot_size);
+        allow_delivery(connected.ring.slot_size);
     } while (has_ring() && !mca_btl_ib_receive_is_next(connection, &completion));
     allow_delivery(completion.byte_len);
     mca_btl_ib_on_receive(connection, completion.wr_id, completion.byte_len);
@@ -263,21 +298,21 @@ static void send_packet(input_t *input, uint8_t choice)
 static void check_endpoint(const mca_btl_ib_endpoint_t *endpoint)
 {
     const mca_btl_ib_sender_t *sender = &endpoint->sender;
+    const mca_btl_ib_remote_ring_t *ring = &connected.remote_ring;
     uint32_t retained = 0;
     for (const mca_btl_ib_buffer_t *at = sender->retained.head; NULL != at; at = at->next) {
         ++retained;
     }
     REQUIRE(retained == mca_btl_ib_unacknowledged(&endpoint->sequence));
     REQUIRE(mca_btl_ib_in_flight(&endpoint->sequence) <= retained);
-    REQUIRE(!endpoint->replay.active
-            || endpoint->sequence.next - endpoint->replay.acked <= retained);
+    REQUIRE(!connected.replay.active
+            || endpoint->sequence.next - connected.replay.acked <= retained);
     REQUIRE(0 == endpoint->credits.depth
             || mca_btl_ib_credits_left(&endpoint->credits) <= endpoint->credits.depth);
-    REQUIRE(0 == sender->ring_limit
-            || mca_btl_ib_ring_record_size(sender->ring_limit, sender->ring_checked)
-                   <= sender->ring_slot_size);
-    REQUIRE(0 == sender->inline_limit
-            || mca_btl_ib_ring_record_size(sender->inline_limit, sender->ring_checked)
+    REQUIRE(0 == ring->limit
+            || mca_btl_ib_ring_record_size(ring->limit, ring->checked) <= ring->slot_size);
+    REQUIRE(0 == ring->inline_limit
+            || mca_btl_ib_ring_record_size(ring->inline_limit, ring->checked)
                    <= MIN(sender->max_inline, BTL_IB_SHORT_SLOT));
     REQUIRE(mca_btl_ib_rings.count == has_ring());
 }
@@ -321,6 +356,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     mca_btl_ib_delivery_close();
     REQUIRE(0 == mca_btl_ib_delivery.held_bytes);
     mca_btl_ib_unpin_and_free(connections[0].ring);
-    free(peer_endpoint.sender.slots);
+    free(connected.remote_ring.slots);
     return 0;
 }

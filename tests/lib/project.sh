@@ -28,5 +28,6 @@ ib_parameters() {
 
 # Later jobs on the model obey the variable SABOTAGE; tests/faults/saboteur.c has its values.
 use_saboteur() {
+    default_mca btl_ib_use_datagrams 0 # most of its mischief is done to connections
     model_options --preload "$BUILD/tests/faults/.libs/libsaboteur.so"
 }

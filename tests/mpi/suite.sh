@@ -26,6 +26,9 @@ expect_quiet() {
 # job of their own, because they would turn the locks on for all the rest.
 whole_suite() {
     local heap=(floods.far_ahead costs.no_allocation) spawning=(dynamic) matching=(matching) racing=()
+    local costs=(costs)
+    # A peer without a connection gets no RDMA, and its packets come from the heap.
+    [[ -z ${short_of_connections-} ]] || heap=() costs=(costs.locks)
     [[ ${CHECK_PML-} != ib ]] ||
         matching+=(matching.{truncation,buffered_restart}) racing=(matching.probe_race)
     # The launcher of 5.0.7 loses the addresses of children spawned across hosts, and fails when a
@@ -36,7 +39,7 @@ whole_suite() {
     fi
     [[ $PROFILE != iwarp ]] || heap=() # the model itself allocates a copy of each message there
     suite_job -n "$1" -t 1500 -- "${@:2}" connect.at_once "${heap[@]}" p2p datatypes collectives \
-        floods sleep costs rma atomics shapes epochs windows remap memory soak "${matching[@]}" "${spawning[@]}"
+        floods sleep "${costs[@]}" rma atomics shapes epochs windows remap memory soak "${matching[@]}" "${spawning[@]}"
     expect_quiet
     suite_job -n "$1" -t 600 -- "${@:2}" threads.first_send threads costs.locks "${racing[@]}"
     expect_quiet

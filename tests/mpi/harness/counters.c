@@ -6,10 +6,11 @@
 #include <string.h>
 
 static const char *const names[] = {
-    "send_messages",     "send_bytes",   "receive_messages", "receive_bytes", "put_messages",
-    "put_bytes",         "get_messages", "get_bytes",        "atomics",       "work_requests",
-    "completions",       "copied_bytes", "connections",      "recoveries",    "registrations",
-    "receive_shortages", "queue_pairs",  "pinned_bytes",
+    "send_messages",      "send_bytes",   "receive_messages", "receive_bytes", "put_messages",
+    "put_bytes",          "get_messages", "get_bytes",        "atomics",       "work_requests",
+    "completions",        "copied_bytes", "connections",      "recoveries",    "registrations",
+    "receive_shortages",  "queue_pairs",  "pinned_bytes",     "datagrams",     "retransmissions",
+    "closed_connections",
 };
 
 static MPI_T_pvar_session session;
