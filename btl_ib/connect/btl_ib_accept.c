@@ -139,6 +139,10 @@ void mca_btl_ib_on_request(mca_btl_ib_request_t *request)
     mca_btl_ib_verdict_t verdict
         = mca_btl_ib_judge_request(&lane->attempts, heard->attempt, standing_of(lane));
     mca_btl_ib_cause_t cause;
+    if (BTL_IB_DO_ACCEPT == verdict && NULL != lane->connection && !lane->connection->established) {
+        mca_btl_ib_connection_drop(lane->connection,
+                                   (mca_btl_ib_cause_t){"the peer's request wins", 0});
+    }
     if (BTL_IB_DO_ACCEPT == verdict && !mca_btl_ib_budget_allows(lane, heard->is_needed)) {
         reject(request, BTL_IB_REJECTED_FULL, 0);
         peer->needs_room = heard->is_needed && BTL_IB_LANE_MESSAGES == heard->lane;

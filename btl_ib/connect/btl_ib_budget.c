@@ -76,7 +76,7 @@ bool mca_btl_ib_budget_allows(const mca_btl_ib_lane_t *lane, bool is_needed)
     }
     if (is_needed || replaces) {
         return count < limit_now() || NULL != lane->connection
-               || (is_needed && 0 == mca_btl_ib_message_connections());
+               || (is_needed && 0 == mca_btl_ib_message_connections() + budget->draining);
     }
     return mca_btl_ib_has_room_for(lane->peer);
 }

@@ -37,14 +37,6 @@ static uint32_t first_psn(void)
 /* Either end posts on a rail. Its one receive is for the ready-to-use packet. */
 static int prepare_rail(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t *cause)
 {
-    struct ibv_qp_attr attr
-        = {.qp_access_flags
-           = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ
-             | (mca_btl_ib_has_atomics(connection->device) ? IBV_ACCESS_REMOTE_ATOMIC : 0),
-           .qp_state = IBV_QPS_INIT};
-    if (!connection->device->iwarp) {
-        (void) ibv_modify_qp(connection->qp.verbs, &attr, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS);
-    }
     struct ibv_sge byte = {(uintptr_t) mca_btl_ib_scratch.base, 1,
                            mca_btl_ib_scratch.region.lkeys[connection->device->index]};
     struct ibv_recv_wr request = {.wr_id = BTL_IB_WORK_RECEIVE, .sg_list = &byte, .num_sge = 1},

@@ -15,8 +15,8 @@
 /* Time for an adapter to flush a halted queue pair. Many never raise the event that says so, and
  * destroying it sooner can discard completions, and shared buffers with them. */
 #define FLUSH_TIME (100 * BTL_IB_MS)
-/* One that was closed in order has only its own receives to flush, and others wait for its place.
- */
+/* One that was never used, or was closed in order, holds no shared buffer. Others may be waiting
+ * for its place. */
 #define IDLE_FLUSH_TIME BTL_IB_MS
 
 unsigned mca_btl_ib_sweeps;
@@ -182,7 +182,8 @@ void mca_btl_ib_on_failed_work(mca_btl_ib_connection_t *connection, enum ibv_wc_
 /* After the flush, the completion queues must have been emptied from start to end. */
 static bool is_drained(mca_btl_ib_connection_t *connection)
 {
-    mca_btl_ib_time_t flush_time = connection->was_closed ? IDLE_FLUSH_TIME : FLUSH_TIME;
+    mca_btl_ib_time_t flush_time
+        = connection->was_closed || !connection->established ? IDLE_FLUSH_TIME : FLUSH_TIME;
     if (!connection->drain.flushed && mca_btl_ib_now() - connection->since >= flush_time) {
         connection->drain.flushed = true;
         connection->drain.sweep = mca_btl_ib_sweeps;

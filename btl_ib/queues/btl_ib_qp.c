@@ -23,11 +23,8 @@ enum {
     HOP_LIMIT = 255,
 };
 
-static int access_for(mca_btl_ib_qp_role_t role, const mca_btl_ib_device_t *device)
+static int access_for(const mca_btl_ib_device_t *device)
 {
-    if (BTL_IB_QP_ORIGIN == role && !device->iwarp) {
-        return 0;
-    }
     return IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ
            | (mca_btl_ib_has_atomics(device) ? IBV_ACCESS_REMOTE_ATOMIC : 0);
 }
@@ -94,13 +91,13 @@ static void choose_depths(mca_btl_ib_qp_t *qp, mca_btl_ib_device_t *device,
     }
 }
 
-static int initialise(mca_btl_ib_qp_t *qp, mca_btl_ib_qp_role_t role, mca_btl_ib_cause_t *cause)
+static int initialise(mca_btl_ib_qp_t *qp, mca_btl_ib_cause_t *cause)
 {
     const mca_btl_ib_port_t *port = mca_btl_ib_port_of(qp->address);
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
                                .pkey_index = qp->address->pkey_index,
                                .port_num = port->number,
-                               .qp_access_flags = access_for(role, port->device)};
+                               .qp_access_flags = access_for(port->device)};
     int error = ibv_modify_qp(qp->verbs, &attr,
                               IBV_QP_STATE | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS
                                   | (port->device->iwarp ? 0 : IBV_QP_PKEY_INDEX));
@@ -159,7 +156,7 @@ int mca_btl_ib_qp_create(mca_btl_ib_qp_t *qp, const mca_btl_ib_local_address_t *
         goto err_destroy;
     }
     count(qp, 1);
-    if (0 != initialise(qp, role, cause)) {
+    if (0 != initialise(qp, cause)) {
         goto err_destroy;
     }
     return 0;

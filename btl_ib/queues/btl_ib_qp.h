@@ -6,8 +6,8 @@
 
 typedef enum {
     BTL_IB_QP_MESSAGES, /* sends both ways, and RDMA if no other queue pair can be had */
-    BTL_IB_QP_ORIGIN,   /* puts, gets and atomics leave here */
-    BTL_IB_QP_TARGET,   /* and arrive here; nothing is ever posted */
+    BTL_IB_QP_ORIGIN,   /* puts, gets and atomics leave here, and on a rail also arrive */
+    BTL_IB_QP_TARGET,   /* the other end of a one-way lane; nothing is ever posted */
 } mca_btl_ib_qp_role_t;
 
 typedef struct {
