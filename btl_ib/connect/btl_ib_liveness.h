@@ -1,6 +1,6 @@
 /* Tells a peer that is stopped from one that is dead, or behind a dead fabric.
  *
- * A rank that a debugger or the batch system has stopped answers no connection request. So each
+ * A rank that a debugger or the batch system has stopped answers no request or datagram. So each
  * rank also listens on a TCP port, which carries no MPI data. The kernel completes a connection to
  * it even while the process is stopped, and refuses one once it has ended. Only a running process
  * replies. */

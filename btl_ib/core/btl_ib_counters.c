@@ -32,7 +32,8 @@ static const counter_t counters[] = {
     {TRAFFIC(work_requests), OVER_PORTS, "Sends, writes, reads and atomics posted to the adapter"},
     {TRAFFIC(completions), OVER_PORTS, "Completions polled, of sends and of receives"},
     {TRAFFIC(copied_bytes), OVER_PORTS,
-     "Bytes copied an extra time: under backlog, out of a ring, or while the rank computes"},
+     "Bytes copied an extra time: under backlog, out of a ring, for datagrams, or while the rank "
+     "computes"},
     {TRAFFIC(datagrams), OVER_PORTS, "Datagrams sent to peers without a connection, ACKs included"},
     {TRAFFIC(retransmissions), OVER_PORTS, "Datagrams sent again, because one was lost"},
     {TOTALS(connections), TOTAL, "Queue pairs connected, by either end"},
