@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #define REFUSAL_TIME (5 * BTL_IB_SECOND)
+#define PROMISE_TIME (2 * BTL_IB_SECOND)
 
 enum {
     /* Adapters offer several times as many, but cache the state of only some thousands. */
@@ -49,6 +50,10 @@ static unsigned limit_now(void)
 
 bool mca_btl_ib_has_room_for(const mca_btl_ib_peer_t *peer)
 {
+    if (OPAL_UNLIKELY(NULL != budget->promised)
+        && mca_btl_ib_now() - budget->promised_at > PROMISE_TIME) {
+        budget->promised = NULL;
+    }
     bool is_kept = NULL != budget->promised && peer != budget->promised;
     return mca_btl_ib_fabric.totals.queue_pairs + is_kept < limit_now();
 }
@@ -81,8 +86,15 @@ bool mca_btl_ib_budget_allows(const mca_btl_ib_lane_t *lane, bool is_needed)
     return mca_btl_ib_has_room_for(lane->peer);
 }
 
-void mca_btl_ib_budget_note_refusal(void)
+void mca_btl_ib_budget_promise(const mca_btl_ib_peer_t *peer)
 {
-    budget->ceiling = MIN(mca_btl_ib_fabric.totals.queue_pairs, budget->limit);
+    budget->promised = peer;
+    budget->promised_at = mca_btl_ib_now();
+}
+
+void mca_btl_ib_budget_note_refusal(unsigned spare)
+{
+    unsigned count = MIN(mca_btl_ib_fabric.totals.queue_pairs, budget->limit);
+    budget->ceiling = count - MIN(spare, count);
     budget->refused_at = mca_btl_ib_now();
 }

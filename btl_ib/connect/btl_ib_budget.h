@@ -9,6 +9,7 @@ typedef struct {
     unsigned limit;
     unsigned draining;                 /* queue pairs that will soon be destroyed */
     const mca_btl_ib_peer_t *promised; /* the last place is kept for this peer */
+    mca_btl_ib_time_t promised_at;
     /* For a while after the adapter has refused a queue pair, this replaces the limit. */
     unsigned ceiling;
     mca_btl_ib_time_t refused_at;
@@ -22,6 +23,9 @@ void mca_btl_ib_budget_open(void);
 bool mca_btl_ib_has_room_for(const mca_btl_ib_peer_t *peer);
 /* For this lane's next connection. With `is_needed`, its peer has no datagrams. */
 bool mca_btl_ib_budget_allows(const mca_btl_ib_lane_t *lane, bool is_needed);
-void mca_btl_ib_budget_note_refusal(void);
+/* For a while, allows `spare` fewer queue pairs than the rank has now. */
+void mca_btl_ib_budget_note_refusal(unsigned spare);
+/* Keeps the last place for this peer, for a while. */
+void mca_btl_ib_budget_promise(const mca_btl_ib_peer_t *peer);
 
 #endif

@@ -45,6 +45,28 @@ static int prepare_rail(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t 
     return 0 == error ? 0 : mca_btl_ib_failed(cause, "ibv_post_recv", abs(error));
 }
 
+/* Of an adapter that has no queue pair left, mlx5 can say EAGAIN, and Soft-RoCE says EINVAL. */
+static void note_refusal(const mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t *cause)
+{
+    if (EAGAIN == cause->error
+        || (EINVAL == cause->error && mca_btl_ib_fabric.totals.queue_pairs > 0
+            && 0 == strcmp(cause->what, "ibv_create_qp"))) {
+        cause->error = ENOMEM;
+        mca_btl_ib_note_shortage(BTL_IB_QUEUE_PAIRS, connection->device, 0);
+    }
+    if (ENOMEM != cause->error) {
+        return;
+    }
+    if (mca_btl_ib_is_self(connection->peer)) {
+        /* Nothing can replace a loopback, so others make way for both its ends. */
+        mca_btl_ib_budget_note_refusal(2);
+        connection->peer->needs_room = true;
+        mca_btl_ib_announce_peer(connection->peer);
+    } else if (BTL_IB_LANE_MESSAGES == connection->lane_index) {
+        mca_btl_ib_budget_note_refusal(0);
+    }
+}
+
 static int create_qp(mca_btl_ib_connection_t *connection, bool may_share_receives,
                      mca_btl_ib_cause_t *cause)
 {
@@ -70,9 +92,7 @@ static int create_qp(mca_btl_ib_connection_t *connection, bool may_share_receive
     if (0
         != mca_btl_ib_qp_create(&connection->qp, address, role, may_share_receives, connection,
                                 cause)) {
-        if (ENOMEM == cause->error && BTL_IB_QP_MESSAGES == role) {
-            mca_btl_ib_budget_note_refusal();
-        }
+        note_refusal(connection, cause);
         return -1;
     }
     if (BTL_IB_QP_ORIGIN == role
@@ -287,7 +307,7 @@ static void drop(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause)
 
 void mca_btl_ib_connection_drop(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause)
 {
-    if (!connection->closing.active) {
+    if (!connection->closing.fin_sent) {
         drop(connection, cause);
         return;
     }

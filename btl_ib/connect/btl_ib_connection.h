@@ -83,7 +83,7 @@ void mca_btl_ib_connection_establish(mca_btl_ib_connection_t *connection);
 /* From BTL_IB_ACCEPTED, when the peer's first packet arrives. */
 void mca_btl_ib_connection_confirm(mca_btl_ib_connection_t *connection);
 /* On to BTL_IB_DRAINING, with an event. One that cannot have completions is freed at once. One that
- * is closing takes the peer's other connections with it. */
+ * has sent its FIN takes the peer's other connections with it. */
 void mca_btl_ib_connection_drop(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause);
 /* From BTL_IB_DRAINING, once its completions have been polled. */
 void mca_btl_ib_connection_release(mca_btl_ib_connection_t *connection);

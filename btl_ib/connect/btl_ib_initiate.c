@@ -36,7 +36,8 @@ static void forget_failure(mca_btl_ib_lane_t *lane, const mca_btl_ib_port_t *por
 
 static bool has_datagrams(const mca_btl_ib_lane_t *lane)
 {
-    return 0 != mca_btl_ib_datagram_paths(lane->peer) && !mca_btl_ib_is_self(lane->peer);
+    return 0 != mca_btl_ib_datagram_paths(lane->peer) && !lane->peer->is_deaf_to_datagrams
+           && !mca_btl_ib_is_self(lane->peer);
 }
 
 static void do_without(mca_btl_ib_lane_t *lane)

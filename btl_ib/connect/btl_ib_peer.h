@@ -89,6 +89,7 @@ struct mca_btl_ib_peer {
     bool is_parting : 1; /* one end has said goodbye on a connection, which is closing */
     bool gone : 1;       /* it has finalized, or has been reported as lost */
     bool has_fault : 1;
+    bool is_deaf_to_datagrams : 1; /* though it is running */
 
     /* What the layers above have yet to hear. */
     bool in_events : 1, in_lookups : 1;

@@ -6,6 +6,7 @@
 #include "btl_ib/core/btl_ib_closing.h"
 #include "btl_ib/messages/btl_ib_flow.h"
 #include "btl_ib/rdma/btl_ib_lane.h"
+#include "btl_ib/connect/btl_ib_liveness.h"
 
 #include <sys/param.h>
 
@@ -47,6 +48,7 @@ static mca_btl_ib_endpoint_t *find_quietest(unsigned *its_score)
             continue;
         }
         unsigned score = score_of(holder);
+        holder->ud.wins = 0;
         if (mca_btl_ib_has_backlog(holder) || mca_btl_ib_rdma_is_busy(holder)) {
             score += UINT16_MAX;
         }
@@ -75,21 +77,22 @@ void mca_btl_ib_make_room_for_connection(void)
     }
 }
 
-static void challenge(const mca_btl_ib_endpoint_t *challenger, unsigned score)
+/* The challenger's own end may have no room to give, so it displaces others less and less often. */
+static void challenge(mca_btl_ib_endpoint_t *challenger, unsigned score)
 {
     unsigned lowest = 0;
     mca_btl_ib_endpoint_t *quietest = find_quietest(&lowest);
     ++halvings;
-    mca_btl_ib_budget.promised = challenger->peer;
-    if (mca_btl_ib_has_room_for(challenger->peer) || room_is_coming()) {
+    if (NULL != mca_btl_ib_budget.promised || mca_btl_ib_has_room_for(challenger->peer)
+        || NULL == quietest || lowest >= score / MARGIN) {
         return;
     }
-    if (NULL != quietest && lowest < score / MARGIN) {
+    unsigned wins = ++challenger->ud.wins;
+    if (challenger->ud.peer_keeps_room || 0 == (wins & (wins - 1))) {
         mca_btl_ib_explain("rank %u has earned the connection of rank %u",
                            challenger->peer->name.vpid, quietest->peer->name.vpid);
+        mca_btl_ib_budget_promise(challenger->peer);
         mca_btl_ib_start_closing(quietest);
-    } else {
-        mca_btl_ib_budget.promised = NULL;
     }
 }
 
@@ -103,13 +106,19 @@ void mca_btl_ib_consider_connecting(mca_btl_ib_endpoint_t *endpoint)
     }
     /* Some fabrics may carry connections and no datagrams. */
     if (NULL != endpoint->flow && endpoint->flow->is_silent) {
-        if (mca_btl_ib_has_room_for(peer)) {
+        peer->is_deaf_to_datagrams = 0 != mca_btl_ib_budget.limit
+                                     && BTL_IB_PEER_RUNNING == mca_btl_ib_last_peer_status(peer);
+        if (peer->is_deaf_to_datagrams || mca_btl_ib_has_room_for(peer)) {
             mca_btl_ib_connect(peer, BTL_IB_LANE_MESSAGES, false);
         }
         return;
     }
+    peer->is_deaf_to_datagrams = false;
     unsigned score = score_of(endpoint);
-    if (score >= SCORE_TO_DISPLACE) {
+    /* The ends do not reach the mark at the same time, so the second does with less. */
+    bool is_awaited = endpoint->ud.peer_keeps_room && !mca_btl_ib_has_room_for(peer)
+                      && NULL == mca_btl_ib_budget.promised;
+    if (score >= SCORE_TO_DISPLACE / (is_awaited ? MARGIN : 1)) {
         challenge(endpoint, score);
     }
     /* Both ends count the same packets, so one holds back, lest their requests cross. */

@@ -32,6 +32,7 @@ static void advance(mca_btl_ib_connection_t *connection, mca_btl_ib_time_t now)
         }
     } else if (waited > mca_btl_ib_timeout() / 4) {
         /* The peer may be stopped, and others wait for the room. A replay makes up for it. */
+        connection->closing.fin_sent = true;
         mca_btl_ib_connection_fail(connection, (mca_btl_ib_cause_t){"it was closed", 0}, false);
     }
 }

@@ -121,6 +121,21 @@ BTL_IB_INLINE char *next_part(parts_t *parts, mca_btl_ib_part_t *part)
     return message;
 }
 
+bool mca_btl_ib_would_hold(mca_btl_ib_header_t *packet, size_t length)
+{
+    if (!(packet->flags & BTL_IB_PACKED)) {
+        return !in_background[packet->tag];
+    }
+    mca_btl_ib_part_t part;
+    for (char *at = (char *) (packet + 1);
+         NULL != mca_btl_ib_part_read(&at, (char *) packet + length, &part);) {
+        if (!in_background[part.tag]) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void hold_parts(parts_t *parts)
 {
     mca_btl_ib_part_t part;

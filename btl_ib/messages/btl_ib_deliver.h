@@ -31,6 +31,8 @@ void mca_btl_ib_divert(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_traffic_t *tr
                        char *message, size_t size);
 void mca_btl_ib_deliver_packed(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_traffic_t *traffic,
                                char *parts, const char *end);
+/* Whether the service thread would have to hold any of this packet's messages. */
+bool mca_btl_ib_would_hold(mca_btl_ib_header_t *packet, size_t length);
 /* On an MPI thread. Returns how many there were. */
 int mca_btl_ib_deliver_held(void);
 /* For the handlers of the core's own messages. Rejects one of the wrong size. */

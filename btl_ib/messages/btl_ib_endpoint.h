@@ -33,15 +33,17 @@ struct mca_btl_ib_endpoint {
     struct mca_btl_ib_flow *flow; /* while datagrams are under way */
     struct {                      /* what outlasts a flow */
         uint8_t window, backoff;
-        bool peer_has_room;
+        uint8_t wins; /* over holders, since it last had a connection */
+        bool peer_has_room : 1, peer_keeps_room : 1;
+        bool is_owed_answers : 1; /* to puts, gets or atomics */
     } ud;
-    struct { /* belongs to core/btl_ib_recovery.c */
-        bool listed, reported;
-    } recovery;
     struct { /* belongs to core/btl_ib_admission.c */
         uint32_t packets;
         uint16_t score, halvings;
     } usage;
+    struct { /* belongs to core/btl_ib_recovery.c */
+        bool listed : 1, reported : 1;
+    } recovery;
 };
 
 _Static_assert(BTL_IB_HEADER_SIZE == sizeof(mca_btl_ib_header_t)

@@ -161,6 +161,7 @@ BTL_IB_INLINE mca_btl_ib_ud_header_t *begin(mca_btl_ib_endpoint_t *endpoint,
     flags |= ours->flags & BTL_IB_ADDRESS_NEEDS_GRH ? BTL_IB_UD_GRH : 0;
     flags |= mca_btl_ib_listeners.leaving || peer->gone ? BTL_IB_UD_GOODBYE : 0;
     flags |= mca_btl_ib_has_room_for(peer) ? BTL_IB_UD_ROOM : 0;
+    flags |= peer == mca_btl_ib_budget.promised ? BTL_IB_UD_KEPT : 0;
     *header = (mca_btl_ib_ud_header_t){
         .version = BTL_IB_WIRE_VERSION,
         .flags = flags,
@@ -367,6 +368,7 @@ void mca_btl_ib_flow_hear(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_ud_a
     mca_btl_ib_flow_t *flow = endpoint->flow;
     mca_btl_ib_place_t ack = arrival->header->ack;
     endpoint->ud.peer_has_room = arrival->header->flags & BTL_IB_UD_ROOM;
+    endpoint->ud.peer_keeps_room = arrival->header->flags & BTL_IB_UD_KEPT;
     if (OPAL_UNLIKELY(flow->path < 0)) {
         set_route(endpoint, route_back(arrival), -1);
     }
@@ -407,7 +409,9 @@ static void on_silence(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_time_t now)
         flow->silent_since = now; /* without its record, there is no asking whether it is stopped */
     }
     mca_btl_ib_time_t silence = now - flow->silent_since;
-    if (flow->path >= 0 && silence >= PATH_TIME && !mca_btl_ib_peer_is_stopped(peer)) {
+    if (flow->path >= 0
+        && (NULL == flow->route.handle
+            || (silence >= PATH_TIME && !mca_btl_ib_peer_is_stopped(peer)))) {
         peer->silent_paths |= 1U << flow->path;
     }
     choose_route(endpoint);
@@ -426,7 +430,8 @@ bool mca_btl_ib_flow_run_timer(mca_btl_ib_endpoint_t *endpoint)
     mca_btl_ib_peer_t *peer = endpoint->peer;
     catch_up(endpoint);
     if (endpoint->sender.by_datagram && !peer->has_fault
-        && (flow->awaits_reply || 0 != mca_btl_ib_unacknowledged(&endpoint->sequence))) {
+        && (flow->awaits_reply || endpoint->ud.is_owed_answers
+            || 0 != mca_btl_ib_unacknowledged(&endpoint->sequence))) {
         mca_btl_ib_time_t now = mca_btl_ib_now();
         if (0 == flow->silent_since) {
             flow->silent_since = flow->asked_at = now;

@@ -18,10 +18,11 @@ enum {
     BTL_IB_UD_ASK = 1 << 0,     /* reply at once */
     BTL_IB_UD_REPLY = 1 << 1,   /* it has come back the way that the question went */
     BTL_IB_UD_GAP = 1 << 2,     /* something before that question is missing */
-    BTL_IB_UD_BUSY = 1 << 3,    /* the sender holds too much, and takes no more for now */
+    BTL_IB_UD_BUSY = 1 << 3,    /* the sender holds so much that it may refuse packets */
     BTL_IB_UD_ROOM = 1 << 4,    /* the sender would accept a connection */
     BTL_IB_UD_GOODBYE = 1 << 5, /* the sender is leaving, or knows that the receiver is */
     BTL_IB_UD_GRH = 1 << 6,     /* the sender's port needs one */
+    BTL_IB_UD_KEPT = 1 << 7,    /* the sender has closed a connection to make room for this one */
 };
 
 typedef struct {

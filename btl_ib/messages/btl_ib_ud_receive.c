@@ -37,6 +37,12 @@ static mca_btl_ib_endpoint_t *sender_of(const mca_btl_ib_ud_header_t *header)
     return mca_btl_ib_endpoint_of(peer);
 }
 
+/* A rank that holds enough still takes what its service thread can serve, such as puts. */
+static bool takes(void *packet, size_t length)
+{
+    return OPAL_LIKELY(!mca_btl_ib_holds_enough()) || !mca_btl_ib_would_hold(packet, length);
+}
+
 /* A handler may release the lock, after which the flow may be gone. */
 static void deliver(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_ud_arrival_t *arrival,
                     void *packet)
@@ -55,6 +61,7 @@ static void reassemble(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_ud_arri
     if (0 == mca_btl_ib_flow_received(endpoint).offset) {
         free(flow->partial);
         flow->partial_length = header->length;
+        flow->partial_end = header->at;
         if (NULL == (flow->partial = malloc(header->length))) {
             mca_btl_ib_fault_of_malloc();
             return;
@@ -66,8 +73,10 @@ static void reassemble(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_ud_arri
     char *packet = flow->partial;
     mca_btl_ib_copy(packet + header->at.offset, (const char *) (header + 1), arrival->size);
     traffic_of(arrival)->copied_bytes += arrival->size;
-    flow->partial_end = (mca_btl_ib_place_t){header->at.seq, header->at.offset + arrival->size};
-    if (flow->partial_end.offset == header->length) {
+    const mca_btl_ib_place_t end = {header->at.seq, header->at.offset + arrival->size};
+    if (end.offset < header->length) {
+        flow->partial_end = end;
+    } else if (takes(packet, header->length)) {
         flow->partial = NULL;
         deliver(endpoint, arrival, packet);
         free(packet);
@@ -82,30 +91,25 @@ static void on_fragment(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_ud_arr
     mca_btl_ib_place_t have = mca_btl_ib_flow_received(endpoint);
     const mca_btl_ib_place_t end = {header->at.seq, header->at.offset + arrival->size};
     bool asks = header->flags & BTL_IB_UD_ASK;
-    if (OPAL_UNLIKELY(mca_btl_ib_holds_enough())) {
-        if (asks) {
-            mca_btl_ib_flow_reply(endpoint, arrival, BTL_IB_UD_BUSY);
-        }
-    } else if (OPAL_UNLIKELY(mca_btl_ib_place_is_after(header->at, have))) {
-        /* The rest of the sender's window will be beyond the same gap. */
-        if (asks || header->round != flow->gap_round) {
+    unsigned flags = mca_btl_ib_holds_enough() ? BTL_IB_UD_BUSY : 0;
+    if (OPAL_UNLIKELY(mca_btl_ib_place_is_after(header->at, have))) {
+        /* The rest of the sender's window will be beyond the same gap. If this rank has made the
+         * gap itself, the sender should not hurry to fill it. */
+        if (0 == flags || 0 == arrival->size) {
+            flags |= BTL_IB_UD_GAP;
+            asks |= header->round != flow->gap_round;
             flow->gap_round = header->round;
-            mca_btl_ib_flow_reply(endpoint, arrival, BTL_IB_UD_GAP);
         }
-    } else if (OPAL_UNLIKELY(end.seq != have.seq || end.offset <= have.offset)) {
-        if (asks) {
-            mca_btl_ib_flow_reply(endpoint, arrival, 0);
-        }
-    } else {
+    } else if (OPAL_LIKELY(end.seq == have.seq && end.offset > have.offset)) {
         flow->gap_round = -1;
-        if (OPAL_LIKELY(arrival->size == header->length)) {
-            deliver(endpoint, arrival, header + 1);
-        } else {
+        if (arrival->size < header->length) {
             reassemble(endpoint, arrival);
+        } else if (takes(header + 1, header->length)) {
+            deliver(endpoint, arrival, header + 1);
         }
-        if (asks) {
-            mca_btl_ib_flow_reply(endpoint, arrival, 0);
-        }
+    }
+    if (asks) {
+        mca_btl_ib_flow_reply(endpoint, arrival, flags);
     }
 }
 

@@ -57,6 +57,7 @@ void mca_btl_ib_ask(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_asked_t *asked,
     segment->id = request.id;
     segment->received = 0;
     asked->bytes += cost_of(segment);
+    endpoint->ud.is_owed_answers = true;
     TAILQ_INSERT_TAIL(&asked->segments, segment, link);
     if (BTL_IB_ASK_PUT == request.kind) {
         mca_btl_ib_send_data(endpoint, request, segment->local, segment->length);
@@ -100,6 +101,7 @@ bool mca_btl_ib_on_answer(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_asked_t *a
         }
     }
     asked->bytes -= cost_of(segment);
+    endpoint->ud.is_owed_answers = asked->bytes > 0;
     TAILQ_REMOVE(&asked->segments, segment, link);
     mca_btl_ib_segment_finish(segment);
     return true;

@@ -367,6 +367,18 @@ void mca_btl_ib_lane_on_ready(const mca_btl_ib_connection_t *connection)
     }
 }
 
+/* If the message connection fails while it is closing, the other lanes carry on. */
+static void unpause(mca_btl_ib_rdma_t *rdma)
+{
+    for (mca_btl_ib_rdma_lane_t *lane = rdma->lanes; lane < rdma->lanes + BTL_IB_LANE_NOTICE;
+         ++lane) {
+        if (NULL != lane->connection && BTL_IB_READY == lane->connection->state) {
+            lane->usable = true;
+            post_waiting(lane);
+        }
+    }
+}
+
 void mca_btl_ib_lane_on_loss(mca_btl_ib_connection_t *connection)
 {
     mca_btl_ib_rdma_t *rdma = connection->endpoint->rdma;
@@ -375,6 +387,7 @@ void mca_btl_ib_lane_on_loss(mca_btl_ib_connection_t *connection)
     }
     if (BTL_IB_LANE_MESSAGES == connection->lane_index) {
         rdma->refused = 0;
+        unpause(rdma);
     } else if (NULL == rdma->lanes[connection->lane_index].connection) {
         /* Even if it was lost before it was used, so that settling connects again. */
         rdma->lanes[connection->lane_index].connection = connection;
