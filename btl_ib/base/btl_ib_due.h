@@ -17,7 +17,8 @@ enum {
     BTL_IB_DUE_FAULTS = 1 << 4,
     BTL_IB_DUE_HELD_MESSAGES = 1 << 5,
     BTL_IB_DUE_COMPLETIONS = 1 << 6,
-    /* Peers wait for a connection to be closed or made, so a rank that polls runs its timers often. */
+    /* Peers wait for a connection to be closed or made, so a rank that polls runs its timers often.
+     */
     BTL_IB_DUE_TURNOVER = 1 << 7,
 };
 

@@ -96,6 +96,25 @@ static void challenge(mca_btl_ib_endpoint_t *challenger, unsigned score)
     }
 }
 
+/* A fabric may carry connections and no datagrams. If the peer is known to run, that is worth
+ * another's connection. */
+static void try_connection_instead(mca_btl_ib_endpoint_t *endpoint)
+{
+    mca_btl_ib_peer_t *peer = endpoint->peer;
+    mca_btl_ib_flow_t *flow = endpoint->flow;
+    const mca_btl_ib_lane_t *lane = peer->lanes;
+    peer->is_deaf_to_datagrams
+        = 0 != mca_btl_ib_budget.limit && BTL_IB_PEER_RUNNING == mca_btl_ib_last_peer_status(peer);
+    if (flow->has_tried_connecting
+        || !(peer->is_deaf_to_datagrams || mca_btl_ib_has_room_for(peer))) {
+        return;
+    }
+    flow->has_tried_connecting = true;
+    bool is_same_outage
+        = NULL != lane && (NULL != lane->loss.port || lane->failing_since >= flow->silent_since);
+    mca_btl_ib_connect(peer, BTL_IB_LANE_MESSAGES, !is_same_outage);
+}
+
 void mca_btl_ib_consider_connecting(mca_btl_ib_endpoint_t *endpoint)
 {
     mca_btl_ib_peer_t *peer = endpoint->peer;
@@ -104,13 +123,8 @@ void mca_btl_ib_consider_connecting(mca_btl_ib_endpoint_t *endpoint)
         || (NULL != lane && (lane->wanted || NULL != lane->connection))) {
         return;
     }
-    /* Some fabrics may carry connections and no datagrams. */
     if (NULL != endpoint->flow && endpoint->flow->is_silent) {
-        peer->is_deaf_to_datagrams = 0 != mca_btl_ib_budget.limit
-                                     && BTL_IB_PEER_RUNNING == mca_btl_ib_last_peer_status(peer);
-        if (peer->is_deaf_to_datagrams || mca_btl_ib_has_room_for(peer)) {
-            mca_btl_ib_connect(peer, BTL_IB_LANE_MESSAGES, false);
-        }
+        try_connection_instead(endpoint);
         return;
     }
     peer->is_deaf_to_datagrams = false;

@@ -418,6 +418,7 @@ static void on_silence(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_time_t now)
     flow->is_silent = silence >= MIN(SILENT_TIME, mca_btl_ib_timeout() / 4);
     flow->has_timed_out = mca_btl_ib_has_timed_out(peer, flow->silent_since, mca_btl_ib_timeout());
     if (flow->is_silent) {
+        flow->has_tried_connecting = false;
         mca_btl_ib_announce_peer(peer);
     }
     endpoint->ud.backoff += endpoint->ud.backoff < MOST_BACKOFF;

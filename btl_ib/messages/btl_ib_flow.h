@@ -37,6 +37,7 @@ typedef struct mca_btl_ib_flow {
     bool has_asked;                 /* so that a peer which polls should not be long */
     bool awaits_reply;              /* even with nothing unacknowledged */
     bool is_silent, has_timed_out;  /* for the layers above, which hear of them by an event */
+    bool has_tried_connecting;      /* since the last question */
     mca_btl_ib_time_t silent_since; /* 0 if there has been progress since the timer ran */
     mca_btl_ib_time_t asked_at;
 

@@ -54,7 +54,7 @@ static void access_all_windows(void)
     free(memory);
 }
 
-/* From 8 bytes to `kib`, each size `factor` times the last. */
+/* From 8 bytes to `kib`, each size `factor` times the last, and then with all peers at once. */
 static void all_to_all(void)
 {
     size_t longest = (size_t) argument("kib") * KIB;
@@ -62,6 +62,7 @@ static void all_to_all(void)
         exchange_in_turn(size, 0);
     }
     exchange_in_turn(longest, 1);
+    exchange_with_all(1, longest / 16, 2);
     access_all_windows();
 }
 

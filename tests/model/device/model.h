@@ -114,6 +114,7 @@ struct qp {
     uint64_t posted, executed, freed; /* positions in the send queue */
     uint64_t retry_at;                /* 0 unless the queue waits */
     uint64_t unheard_until;           /* 0, or requests wait for one that is posted after this */
+    bool has_accepted; /* it is the end of an iWARP connection that did not ask for it */
     unsigned timeouts, rnr_waits;
     bool signal_all, failed;
 };

@@ -212,7 +212,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 void qp_connect_iwarp(struct qp *qp, const struct ibv_qp_attr *attr, bool accepting)
 {
     qp->attr = merge(qp->attr, attr, PLACE | IBV_QP_ACCESS_FLAGS | RC_RTR | RC_RTS);
-    qp->responder->must_listen = accepting;
+    qp->responder->must_listen = qp->has_accepted = accepting;
     publish(qp, IBV_QPS_RTS);
     trace_connection(qp);
     if (qp->failed) {

@@ -68,9 +68,10 @@ static void inject_faults(struct qp *qp, struct request *request)
     const struct effect *slow
         = packet->opcode < IBV_WR_SEND ? fault(qp, FAULT_WRITE_LATE, packet) : NULL;
     packet->pause = NULL == slow ? 0 : slow->duration;
-    const struct effect *unheard = 0 == qp->executed && request == request_at(qp, 0)
-                                       ? fault(qp, FAULT_UNHEARD, packet)
-                                       : NULL;
+    const struct effect *unheard
+        = 0 == qp->executed && request == request_at(qp, 0) && !qp->has_accepted
+              ? fault(qp, FAULT_UNHEARD, packet)
+              : NULL;
     if (NULL != unheard) {
         qp->unheard_until = now() + unheard->duration;
     }
