@@ -13,8 +13,9 @@ libibmodel_la_SOURCES = \
 	device/copy.c device/cq.c device/device.c device/events.c device/faults.c device/host.c \
 	device/memory.c device/model.h device/objects.c device/path.c device/port.c \
 	device/process.c device/profile.c device/qp.c device/qp_state.c device/receive.c \
-	device/report.c device/respond.c device/send.c device/send_queue.c device/shared.c \
-	device/shared.h device/watch.c device/wire.c
+	device/relaxed.c device/report.c device/respond.c device/send.c device/send_queue.c \
+	device/shared.c device/shared.h device/single_thread.c device/sizes.c device/watch.c \
+	device/wire.c
 
 check_PROGRAMS = faults rules
 faults_SOURCES = checks/faults.c checks/pair.c checks/pair.h

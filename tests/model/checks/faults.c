@@ -103,6 +103,39 @@ static void set_up(void)
     connect_pair();
 }
 
+static struct ibv_qp *create_qp(uint32_t depth, uint32_t inline_size)
+{
+    struct ibv_qp_init_attr wanted = {.send_cq = a.cq,
+                                      .recv_cq = a.cq,
+                                      .cap = {.max_send_wr = depth, .max_inline_data = inline_size},
+                                      .qp_type = IBV_QPT_RC};
+    struct ibv_qp *qp = exists(ibv_create_qp(a.pd, &wanted), "ibv_create_qp");
+    printf("asked for %u inline and got %u\n", inline_size, wanted.cap.max_inline_data);
+    return qp;
+}
+
+static void large_queues(void)
+{
+    connect_pair();
+    succeeds(ibv_resize_cq(a.cq, 1024), "ibv_resize_cq");
+    struct ibv_qp *qps[] = {create_qp(64, 256), create_qp(128, 64)};
+    struct ibv_srq_init_attr wanted = {.attr = {.max_wr = 1024, .max_sge = 1}};
+    ibv_destroy_srq(exists(ibv_create_srq(a.pd, &wanted), "ibv_create_srq"));
+    ibv_destroy_qp(qps[0]);
+    ibv_destroy_qp(qps[1]);
+}
+
+static void refused_sends(void)
+{
+    create_pair(IBV_QPT_RC);
+    a.attr.rnr_retry = 2;
+    join();
+    struct request first, second;
+    describe(&first, &a, IBV_WR_SEND, 1000, 0)->next = describe(&second, &a, IBV_WR_SEND, 30, 0);
+    post_wr(&a, &first.wr);
+    next_completion(&a);
+}
+
 const struct scenario scenarios[] = {SCENARIO(datagrams),
                                      SCENARIO(late_datagram),
                                      SCENARIO(write_until_failure),
@@ -111,4 +144,6 @@ const struct scenario scenarios[] = {SCENARIO(datagrams),
                                      SCENARIO(port_lost),
                                      SCENARIO(port_returns),
                                      SCENARIO(set_up),
+                                     SCENARIO(large_queues),
+                                     SCENARIO(refused_sends),
                                      {0}};

@@ -63,9 +63,9 @@ static void inline_asked(void)
 
 static void inline_posted(void)
 {
-    a.cap.max_inline_data = 32;
+    a.cap.max_inline_data = 60; /* which mlx5 does not round up */
     connect_pair();
-    post(&a, IBV_WR_RDMA_WRITE, 32 + wrong, IBV_SEND_INLINE);
+    post(&a, IBV_WR_RDMA_WRITE, 60 + wrong, IBV_SEND_INLINE);
 }
 
 static void read_sges(void)
@@ -322,6 +322,71 @@ static void use_resize(void)
 {
     connect_pair();
     succeeds(ibv_resize_cq(a.cq, 100), "ibv_resize_cq");
+}
+
+static void refused_resize(void)
+{
+    connect_pair();
+    struct ibv_cq *spare = exists(ibv_create_cq(a.context, 1, NULL, NULL, 0), "ibv_create_cq");
+    if (0 == ibv_resize_cq(spare, 100) || wrong) {
+        ibv_destroy_cq(spare);
+    }
+}
+
+static void inline_without_key(void)
+{
+    a.cap.max_inline_data = 8;
+    connect_pair();
+    struct request request;
+    describe(&request, &a, IBV_WR_RDMA_WRITE, 8, IBV_SEND_INLINE);
+    request.sges[0].lkey = 0;
+    post_wr(&a, &request.wr);
+}
+
+static void use_solicited_events(void)
+{
+    connect_pair();
+    succeeds(ibv_req_notify_cq(a.cq, wrong), "ibv_req_notify_cq");
+}
+
+/* The second write goes to the same place as the first, once that has completed. */
+static void relaxed_writes(void)
+{
+    enum {
+        LENGTH = 4096
+    };
+    connect_pair();
+    ibv_dereg_mr(b.mr);
+    b.mr = exists(ibv_reg_mr(b.pd, b.memory, LENGTH, ALL_ACCESS | IBV_ACCESS_RELAXED_ORDERING),
+                  "ibv_reg_mr");
+    for (char value = 1; value <= 2; ++value) {
+        memset(a.memory, value, LENGTH);
+        perform(IBV_WR_RDMA_WRITE, LENGTH);
+        if (!wrong || 2 == value) {
+            perform(IBV_WR_RDMA_READ, 1);
+        }
+    }
+    if (2 != b.memory[LENGTH - 1]) {
+        caught("the first write landed last");
+    }
+}
+
+static void *poll_often(void *end)
+{
+    for (int i = 0; i < 1000 || wrong; ++i) {
+        ibv_poll_cq(((struct end *) end)->cq, 1, &(struct ibv_wc){0});
+    }
+    return NULL;
+}
+
+static void threads_in_one_cq(void)
+{
+    setenv("MLX5_SINGLE_THREADED", "1", 1);
+    connect_pair();
+    pthread_t thread;
+    succeeds(pthread_create(&thread, NULL, poll_often, wrong ? &a : &b), "pthread_create");
+    poll_often(&a);
+    pthread_join(thread, NULL);
 }
 
 static void use_atomics(void)
@@ -589,6 +654,11 @@ const struct scenario scenarios[] = {SCENARIO(never_signalled),
                                      SCENARIO(completions_after_destroy),
                                      SCENARIO(use_srq),
                                      SCENARIO(use_resize),
+                                     SCENARIO(refused_resize),
+                                     SCENARIO(inline_without_key),
+                                     SCENARIO(use_solicited_events),
+                                     SCENARIO(relaxed_writes),
+                                     SCENARIO(threads_in_one_cq),
                                      SCENARIO(use_atomics),
                                      SCENARIO(use_immediate),
                                      SCENARIO(use_ud),

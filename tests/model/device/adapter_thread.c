@@ -76,11 +76,12 @@ static uint64_t work(void)
         read_mail(&mail);
     }
     adapter_run_due();
+    uint64_t held = held_writes_run_timers();
     uint64_t faults = faults_run_timers(), ports = ports_report_changes(), cm = cm_run_timers();
     /* Staying awake after a busy tick spares the program a system call per request. */
     uint64_t requests = MAX(busy ? 0 : model.next_due, now() + TICK);
     busy = false;
-    wakes_at = MIN(MIN(faults, ports), MIN(cm, requests));
+    wakes_at = MIN(MIN(MIN(held, faults), ports), MIN(cm, requests));
     return wakes_at;
 }
 

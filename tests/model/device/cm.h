@@ -23,6 +23,7 @@ struct cm_id {
     struct rdma_cm_id rdma;
     enum cm_state state;
     const struct port *port, *peer_port;
+    const struct address *source;
     struct ibv_ah_attr ah;
     struct ibv_sa_path_rec path;
     struct cm_message own, peer; /* what each side has told the other */
@@ -43,6 +44,7 @@ static inline int cm_result(int error)
 
 union ibv_gid cm_gid(const void *address);
 int cm_attach(struct cm_id *id, const union ibv_gid *address);
+void cm_find_peer(struct cm_id *id, const union ibv_gid *ip);
 void cm_init_id(struct cm_id *id, struct rdma_event_channel *channel, void *context);
 void cm_raise(struct cm_id *id, enum rdma_cm_event_type type, int status,
               const struct cm_message *message);

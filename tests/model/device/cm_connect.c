@@ -137,9 +137,10 @@ static int send_request(struct rdma_cm_id *id, struct rdma_conn_param *conn_para
     self->state = CM_CONNECTING;
     self->own.source = id->route.addr.src_sin6;
     self->own.destination = id->route.addr.dst_sin6;
+    union ibv_gid destination = cm_gid(&id->route.addr.dst_addr);
     shared_lock(&fabric->lock);
     const struct listener *listener
-        = find_listener(host_of(self->peer_port), &self->ah.grh.dgid, rdma_get_dst_port(id));
+        = find_listener(host_of(self->peer_port), &destination, rdma_get_dst_port(id));
     if (NULL != listener) {
         self->peer = (struct cm_message){.process = listener->process, .id = listener->id};
     }
@@ -214,6 +215,8 @@ static struct ibv_qp_attr connection_attributes(const struct cm_id *id)
         = accepted ? id->own.param.initiator_depth : id->peer.param.responder_resources,
         .max_dest_rd_atomic
         = accepted ? id->own.param.responder_resources : id->peer.param.initiator_depth,
+        .pkey_index
+        = KIND_IB == id->port->kind ? port_find_pkey(id->port, id->port->ipoib_pkey) : 0,
         .port_num = id->rdma.port_num,
         .timeout = connector->ack_timeout,
         .retry_cnt = is_iwarp(id) ? 7 : connector->param.retry_count,
@@ -399,8 +402,8 @@ static void receive_request(struct cm_id *listener, const struct cm_message *req
     id->peer = *request;
     id->rdma.route.addr.src_sin6 = request->destination;
     id->rdma.route.addr.dst_sin6 = request->source;
-    id->rdma.route.addr.addr.ibaddr.dgid = id->ah.grh.dgid = cm_gid(&request->source);
-    id->peer_port = path_resolve(id->port, &id->ah);
+    union ibv_gid remote = cm_gid(&request->source);
+    cm_find_peer(id, &remote);
     cm_raise_request(id, listener);
 }
 

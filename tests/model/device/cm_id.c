@@ -182,6 +182,13 @@ static bool is_wildcard(const union ibv_gid *gid)
     return 0 == gid->global.subnet_prefix && 0 == gid->global.interface_id;
 }
 
+static bool serves(const struct address *entry, const union ibv_gid *address, bool exact)
+{
+    return entry->valid && !entry->foreign
+           && (exact ? 0 == memcmp(entry->gid.raw, address->raw, sizeof(address->raw))
+                     : address_is_on_link(entry, address));
+}
+
 /* Ties the id to the port that has `address`, or else is on its link. v2 GIDs come first. */
 static int attach(struct cm_id *id, const union ibv_gid *address, bool exact)
 {
@@ -189,19 +196,18 @@ static int attach(struct cm_id *id, const union ibv_gid *address, bool exact)
         for (unsigned i = 0; i < model.device_count * MAX_PORTS; i++) {
             struct ibv_context *context = model.devices[i / MAX_PORTS].cm_context;
             const struct port *port = port_of(context, i % MAX_PORTS + 1);
-            for (unsigned j = 0; NULL != port && KIND_IB != port->kind && j < port->gid_count;
-                 j++) {
-                const struct address *entry = &port->gids[j];
-                if (entry->valid && v1 == entry->v1
-                    && (exact ? 0 == memcmp(entry->gid.raw, address->raw, sizeof(address->raw))
-                              : address_is_on_link(entry, address))) {
+            for (unsigned j = 0; NULL != port && j < port->gid_count; j++) {
+                bool ib = KIND_IB == port->kind;
+                const struct address *entry = ib ? &port->ipoib : &port->gids[j];
+                if (v1 == entry->v1 && serves(entry, address, exact)) {
                     id->rdma.verbs = context;
                     id->rdma.port_num = port->number;
-                    id->rdma.route.addr.addr.ibaddr.sgid = entry->gid;
-                    id->rdma.route.addr.addr.ibaddr.pkey = 0xffff;
+                    id->rdma.route.addr.addr.ibaddr.sgid = port->gids[j].gid;
+                    id->rdma.route.addr.addr.ibaddr.pkey = htons(port->ipoib_pkey);
                     id->port = port;
+                    id->source = entry;
                     id->ah = (struct ibv_ah_attr){.grh = {.sgid_index = j, .hop_limit = 64},
-                                                  .is_global = 1,
+                                                  .is_global = !ib || port->grh,
                                                   .port_num = port->number};
                     return 0;
                 }
@@ -209,6 +215,29 @@ static int attach(struct cm_id *id, const union ibv_gid *address, bool exact)
         }
     }
     return EADDRNOTAVAIL;
+}
+
+/* On InfiniBand, the LID and the service level are the subnet administrator's answer. */
+void cm_find_peer(struct cm_id *id, const union ibv_gid *ip)
+{
+    id->ah.grh.dgid = *ip;
+    if (KIND_IB != id->port->kind) {
+        id->peer_port = path_resolve(id->port, &id->ah);
+    } else if (NULL != (id->peer_port = path_resolve_ipoib(id->port, ip))) {
+        const struct port *peer = id->peer_port;
+        id->ah.dlid = peer->lid;
+        id->ah.sl = MAX(ffs((int) (id->port->sls & peer->sls)), 1) - 1;
+        id->ah.is_global |= peer->grh || peer->extended_lid;
+        id->ah.grh.dgid = peer->gids[peer->extended_lid].gid;
+    }
+    id->rdma.route.addr.addr.ibaddr.dgid = id->ah.grh.dgid;
+}
+
+/* On Ethernet the kernel goes by the interface's MTU, and knows nothing of the peer's. */
+static enum ibv_mtu path_mtu(const struct cm_id *id)
+{
+    enum ibv_mtu own = 0 != id->source->mtu ? id->source->mtu : id->port->mtu;
+    return KIND_IB == id->port->kind ? MIN(own, id->peer_port->mtu) : own;
 }
 
 int cm_attach(struct cm_id *id, const union ibv_gid *address)
@@ -265,13 +294,11 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct s
         if (0 != attach(self, &destination, false)) {
             return cm_result(ENETUNREACH);
         }
-        union ibv_gid source = id->route.addr.addr.ibaddr.sgid;
-        bind_to(self, &source, id->route.addr.src_sin.sin_port);
+        bind_to(self, &self->source->gid, id->route.addr.src_sin.sin_port);
     }
     id->route.addr.dst_sin6
         = socket_address(&destination, ((struct sockaddr_in *) dst_addr)->sin_port);
-    id->route.addr.addr.ibaddr.dgid = self->ah.grh.dgid = destination;
-    self->peer_port = path_resolve(self->port, &self->ah);
+    cm_find_peer(self, &destination);
     if (cm_fault(self, "addr") || NULL == self->peer_port) {
         cm_time_out(self, RDMA_CM_EVENT_ADDR_ERROR, timeout_ms);
     } else {
@@ -292,12 +319,14 @@ int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
         cm_time_out(self, RDMA_CM_EVENT_ROUTE_ERROR, timeout_ms);
         return 0;
     }
-    self->own.mtu = self->port->mtu;
-    if (KIND_ROCE == self->port->kind) {
+    self->own.mtu = path_mtu(self);
+    if (KIND_IWARP != self->port->kind) {
         self->path = (struct ibv_sa_path_rec){.dgid = self->ah.grh.dgid,
                                               .sgid = id->route.addr.addr.ibaddr.sgid,
                                               .traffic_class = self->own.tos,
-                                              .pkey = 0xffff,
+                                              .dlid = htons(self->ah.dlid),
+                                              .sl = self->ah.sl,
+                                              .pkey = id->route.addr.addr.ibaddr.pkey,
                                               .mtu = self->own.mtu};
         id->route.path_rec = &self->path;
         id->route.num_paths = 1;

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "model.h"
@@ -94,9 +93,7 @@ static bool write_piece(const struct remote *remote, const struct packet *packet
 {
     struct iovec pieces[MAX_SGE];
     if (0 != packet->pause) {
-        struct timespec pause = {(time_t) (packet->pause / (1000 * MILLISECOND)),
-                                 (long) (packet->pause % (1000 * MILLISECOND))};
-        nanosleep(&pause, NULL);
+        sleep_for(packet->pause);
     }
     return move(remote, start, true, pieces, slice(packet, start, end, pieces));
 }

@@ -1,7 +1,6 @@
 /* Completion queues. A small send travels in the receiver's CQ and reaches its buffer when the
  * completion is polled, which is as soon as a program may look. */
 #include <stddef.h>
-#include <unistd.h>
 
 #include "model.h"
 
@@ -45,7 +44,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
     if (cqe < 1 || (uint32_t) cqe > adapter_of(context)->max_cqe || 0 != comp_vector) {
         return fail_with(EINVAL);
     }
-    size_t pinned = roundup((size_t) cqe * 64, getpagesize());
+    size_t pinned = cq_bytes(adapter_of(context), cqe);
     struct cq *cq = object_create(OBJECT_CQ, sizeof(*cq), context, pinned);
     if (NULL == cq) {
         return NULL;
@@ -68,41 +67,93 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
     return &cq->ibv;
 }
 
+/* bnxt_re frees the queue's memory when the kernel refuses to resize it. */
+static void check_intact(const struct cq *cq, const char *use)
+{
+    if (cq->refused && adapter_of(cq->ibv.context)->fragile_resize) {
+        broken_rule("cq-freed", "a CQ %s after a refused resize has freed it", use);
+    }
+}
+
+static int kernel_resize(struct cq *cq, uint32_t capacity)
+{
+    const struct adapter *adapter = adapter_of(cq->ibv.context);
+    if (!adapter->resize_cq) {
+        return EOPNOTSUPP;
+    }
+    model.counts.allocations++;
+    if (NULL != fault_fires(FAULT_REFUSE, "resize", adapter, 0)
+        || !object_relock(cq, cq_bytes(adapter, capacity))) {
+        return ENOMEM;
+    }
+    /* The provider holds the queue's lock meanwhile. */
+    sleep_for(fault_delay("resize", cq->ibv.context, 0));
+    shared_lock(&cq->ring->producer_lock);
+    bool fits = capacity >= cq->ring->produced - cq->consumed;
+    if (fits) {
+        set_capacity(cq, capacity);
+    }
+    shared_unlock(&cq->ring->producer_lock);
+    return fits ? 0 : EINVAL;
+}
+
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
     LOCKED;
     struct cq *self = (struct cq *) cq;
     const struct adapter *adapter = adapter_of(cq->context);
-    if (!adapter->resize_cq) {
+    if (!adapter->resize_cq && !adapter->fragile_resize) {
         return errno = EOPNOTSUPP;
     }
-    shared_lock(&self->ring->producer_lock);
-    bool fits = cqe >= 1 && (uint32_t) cqe <= adapter->max_cqe
-                && (uint32_t) cqe >= self->ring->produced - self->consumed;
-    if (fits) {
-        set_capacity(self, cqe);
+    if (cqe < 1 || (uint32_t) cqe > adapter->max_cqe) {
+        return errno = EINVAL;
     }
-    shared_unlock(&self->ring->producer_lock);
-    return fits ? 0 : (errno = EINVAL);
+    check_intact(self, "is resized");
+    int error = kernel_resize(self, cqe);
+    bool in_use = 0 != object_of(cq)->users;
+    trace("resize_cq entries=%d in_use=%d error=%d", cqe, in_use, error);
+    self->refused = 0 != error;
+    if (in_use) {
+        check_intact(self, "has queue pairs");
+        model.counts.resizes += 0 == error;
+    }
+    return 0 == error ? 0 : (errno = error);
+}
+
+static void destroy(struct cq *cq)
+{
+    if (NULL != cq->ibv.channel) {
+        channel_forget(cq);
+    }
+    pthread_mutex_destroy(&cq->ring->producer_lock);
+    shared_free(cq->entries, (cq->mask + 1) * sizeof(struct completion));
+    shared_free((void *) cq->staging, STAGING_SIZE);
+    shared_free(cq->ring, sizeof(*cq->ring));
+    object_of(cq->ibv.context)->users--;
+    object_destroy(cq);
 }
 
 int ibv_destroy_cq(struct ibv_cq *cq)
 {
     LOCKED;
-    struct cq *self = (struct cq *) cq;
     if (0 != object_of(cq)->users) {
         return errno = EBUSY;
     }
-    if (NULL != cq->channel) {
-        channel_forget(self);
-    }
-    pthread_mutex_destroy(&self->ring->producer_lock);
-    shared_free(self->entries, (self->mask + 1) * sizeof(struct completion));
-    shared_free((void *) self->staging, STAGING_SIZE);
-    shared_free(self->ring, sizeof(*self->ring));
-    object_of(cq->context)->users--;
-    object_destroy(cq);
+    check_intact((struct cq *) cq, "is destroyed");
+    destroy((struct cq *) cq);
     return 0;
+}
+
+/* A program cannot know that it may destroy a CQ after a refused resize, so to leave that to the
+ * kernel is no leak. */
+void cq_close_abandoned(const struct ibv_context *context)
+{
+    for (struct cq *cq = object_first(OBJECT_CQ), *next; NULL != cq; cq = next) {
+        next = object_next(cq);
+        if (context == cq->ibv.context && cq->refused && 0 == object_of(cq)->users) {
+            destroy(cq);
+        }
+    }
 }
 
 /* Room for the payload of `completion`, or NULL. The caller holds the producer lock. */
@@ -244,6 +295,9 @@ int cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wcs)
 
 int cq_request_notify(struct ibv_cq *cq, int solicited_only)
 {
+    if (solicited_only && !adapter_of(cq->context)->solicited) {
+        return -EOPNOTSUPP;
+    }
     struct completion_ring *ring = ((struct cq *) cq)->ring;
     shared_lock(&ring->producer_lock);
     ring->solicited_only = solicited_only && (!ring->armed || ring->solicited_only);

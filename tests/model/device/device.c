@@ -56,6 +56,7 @@ struct ibv_context *context_open(struct device *device, bool internal)
                                        .post_srq_recv = post_srq_receive},
                                .cmd_fd = -1,
                                .num_comp_vectors = 1};
+    single_thread_guard(&base.ops);
     struct context *context = internal ? object_new(OBJECT_CONTEXT, sizeof(*context))
                                        : object_create(OBJECT_CONTEXT, sizeof(*context), &base, 0);
     if (NULL == context) {
@@ -84,6 +85,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 int ibv_close_device(struct ibv_context *context)
 {
     LOCKED;
+    cq_close_abandoned(context);
     /* What the program left keeps the context, and is reported with it at exit. */
     if (0 == object_of(context)->users) {
         event_queue_close(&((struct context *) context)->events);

@@ -26,10 +26,12 @@ static const struct {
     [FAULT_QP_FAIL] = {"qp-fail", REQUESTS, 20 * MILLISECOND},
     [FAULT_PORT_DOWN] = {"port-down", REQUESTS, NEVER},
     [FAULT_WRITE_LATE] = {"write-late", "write", MILLISECOND / 5},
-    [FAULT_REFUSE] = {"refuse", "context,pd,mr,cq,channel,srq,qp,ah,cm_channel,cm_id", 0},
+    [FAULT_REFUSE] = {"refuse", "context,pd,mr,cq,channel,srq,qp,ah,cm_channel,cm_id,resize", 0},
     [FAULT_CM_FAIL] = {"cm-fail", "addr,route,connect", 0},
     [FAULT_CM_STALL] = {"cm-stall", "connect", 127000 * MILLISECOND},
     [FAULT_UNHEARD] = {"unheard", REQUESTS, 20 * MILLISECOND},
+    [FAULT_WRITE_HELD] = {"write-held", "write", 20 * MILLISECOND},
+    [FAULT_SLOW] = {"slow", "qp,mr,resize", MILLISECOND},
 };
 
 static struct fault faults[MAX_FAULTS];
@@ -82,6 +84,8 @@ static void set(struct fault *fault, const char *name, const char *value)
         fault->at = (uint64_t) (real_number(name, value, 1e9) * MILLISECOND);
     } else if (0 == strcmp(name, "for")) {
         fault->effect.duration = (uint64_t) (real_number(name, value, 1e9) * MILLISECOND);
+    } else if (0 == strcmp(name, "per_mib") && FAULT_SLOW == fault->kind) {
+        fault->effect.per_mib = (uint64_t) (real_number(name, value, 1e3) * MILLISECOND);
     } else if (0 == strcmp(name, "status")) {
         fault->effect.status = MAX(1, setting_number(name, value, IBV_WC_GENERAL_ERR));
     } else if (0 == strcmp(name, "delivered")) {
@@ -124,7 +128,7 @@ static void parse_fault(const char *name, char *settings)
                             .count = FAULT_PORT_DOWN == kind ? 1 : NEVER,
                             .random = hash_bytes(1, identity, sizeof(identity)),
                             .fate = FAULT_CM_STALL == kind ? FATE_LOST : FATE_RANDOM,
-                            .effect = {kinds[kind].duration, IBV_WC_RETRY_EXC_ERR, FATE_LOST}};
+                            .effect = {kinds[kind].duration, 0, IBV_WC_RETRY_EXC_ERR, FATE_LOST}};
     for (char *word, *value; NULL != (word = strtok_r(settings, " \t\n", &settings));) {
         if (!setting_split(word, &value)) {
             give_up("'%s' in a fault is not NAME=VALUE", word);
@@ -212,6 +216,23 @@ const struct effect *fault_fires(enum fault_kind kind, const char *op,
         }
     }
     return effect;
+}
+
+uint64_t fault_delay(const char *op, const struct ibv_context *context, size_t bytes)
+{
+    const struct effect *slow = fault_fires(FAULT_SLOW, op, adapter_of(context), 0);
+    return NULL == slow ? 0 : slow->duration + (slow->per_mib * (bytes >> 10) >> 10);
+}
+
+/* Other threads go on meanwhile, as they do during a system call. */
+void take_time(const char *op, const struct ibv_context *context, size_t bytes)
+{
+    if (model.faulty) {
+        model_lock();
+        uint64_t delay = fault_delay(op, context, bytes);
+        model_unlock(NULL);
+        sleep_for(delay);
+    }
 }
 
 uint64_t faults_run_timers(void)

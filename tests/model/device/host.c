@@ -1,10 +1,12 @@
 /* What a pretend host shows of itself outside verbs: its name, interfaces and device files. */
 #include <dlfcn.h>
+#include <stddef.h>
 #include <stdio.h>
 
 #pragma GCC visibility push(default)
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <netpacket/packet.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
@@ -16,10 +18,15 @@
 #define REAL(function) ((__typeof__(&(function))) dlsym(RTLD_NEXT, #function))
 
 #define MANAGEMENT_NETWORK 0x7f000100 /* 127.0.1.0 */
+#define IPOIB_ADDRESS_SIZE 20         /* flags, a queue pair number, and the GID */
 
 struct interface {
     struct ifaddrs entry;
     struct sockaddr_in6 address, netmask;
+    union {
+        struct sockaddr_ll link;
+        uint8_t link_bytes[offsetof(struct sockaddr_ll, sll_addr) + IPOIB_ADDRESS_SIZE];
+    };
     char name[NAME_SIZE + 8];
 };
 
@@ -69,7 +76,7 @@ static const struct port *next_port(const struct port *after)
         const struct adapter *adapter = model.devices[i].adapter;
         for (const struct port *port = adapter->ports; port < adapter->ports + adapter->port_count;
              port++) {
-            if (KIND_IB != port->kind
+            if ((KIND_IB != port->kind || port->ipoib.valid)
                 && (NULL == after || port->index_in_host > after->index_in_host)) {
                 return port;
             }
@@ -152,6 +159,38 @@ static struct ifaddrs *describe(const struct port *port, const struct address *a
     return &interface->entry;
 }
 
+/* The hardware address, by which a program finds the interfaces of an IPoIB or iWARP port. */
+static struct ifaddrs *describe_link(const struct port *port, unsigned vlan)
+{
+    struct interface *interface = allocate(sizeof(*interface));
+    uint8_t *hardware = interface->link_bytes + offsetof(struct sockaddr_ll, sll_addr);
+    interface->link.sll_family = AF_PACKET;
+    if (KIND_IB == port->kind) {
+        interface->link.sll_halen = IPOIB_ADDRESS_SIZE;
+        memcpy(hardware + 4, port->gids[0].gid.raw, sizeof(union ibv_gid));
+    } else {
+        interface->link.sll_halen = 6;
+        memcpy(hardware, port_mac(port).raw, 6);
+    }
+    interface->entry = (struct ifaddrs){.ifa_name = interface_name(port, vlan, interface->name),
+                                        .ifa_flags = IFF_UP,
+                                        .ifa_addr = (struct sockaddr *) &interface->link,
+                                        .ifa_data = &model};
+    return &interface->entry;
+}
+
+/* Returns the new end of the list. */
+static struct ifaddrs **add_address(struct ifaddrs **end, const struct port *port,
+                                    const struct address *address)
+{
+    if (KIND_ROCE != port->kind) {
+        *end = describe_link(port, address->vlan);
+        end = &(*end)->ifa_next;
+    }
+    *end = describe(port, address);
+    return &(*end)->ifa_next;
+}
+
 /* Every host has a management network that no fault touches. It is really loopback. */
 static struct ifaddrs *describe_management(void)
 {
@@ -208,11 +247,14 @@ int getifaddrs(struct ifaddrs **ifap)
         ifap = &(*ifap)->ifa_next;
     }
     for (const struct port *port = NULL; NULL != (port = next_port(port));) {
+        if (KIND_IB == port->kind) {
+            ifap = add_address(ifap, port, &port->ipoib);
+            continue;
+        }
         for (const struct address *address = port->gids; address < port->gids + port->gid_count;
              address++) {
-            if (address->valid && !address->v1) {
-                *ifap = describe(port, address);
-                ifap = &(*ifap)->ifa_next;
+            if (address->valid && !address->v1 && !address->foreign) {
+                ifap = add_address(ifap, port, address);
             }
         }
     }

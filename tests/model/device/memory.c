@@ -114,6 +114,10 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
         || (!writable && 0 != (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)))) {
         return fail_with(EINVAL);
     }
+    if (adapter_of(pd->context)->relaxed_only && 0 == (access & IBV_ACCESS_RELAXED_ORDERING)) {
+        return fail_with(EOPNOTSUPP);
+    }
+    take_time("mr", pd->context, length);
     LOCKED;
     struct device *device = device_of(pd->context);
     struct region *region = free_region();
@@ -160,6 +164,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
     trace("dereg_mr device=%s address=%p length=%zu", mr->context->device->name, mr->addr,
           mr->length);
     shared_lock(inbound_lock(mr->context));
+    held_write_land(model.self, device_of(mr->context)->index);
     model.regions[mr->lkey % MAX_REGIONS].lkey = 0;
     watch_end(&model.regions[mr->lkey % MAX_REGIONS]);
     shared_unlock(inbound_lock(mr->context));

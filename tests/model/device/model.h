@@ -41,6 +41,7 @@ struct object {
     unsigned users, unacknowledged;
     size_t locked_bytes;
     bool internal; /* the library's own, so no leak */
+    atomic_bool in_use;
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): a declaration takes none
@@ -74,6 +75,7 @@ struct cq {
     struct completion *_Atomic entries; /* copies that an empty poll reads without a lock */
     _Atomic uint32_t mask, consumed;
     const char *staging;
+    bool refused; /* a resize */
 };
 
 struct receive_queue {
@@ -97,6 +99,7 @@ struct packet {
     uint32_t length, immediate, key; /* the rkey, or a datagram's qkey */
     uint64_t remote_address, compare_add, swap;
     uint64_t pause; /* between the pieces of a write */
+    uint64_t hold;  /* before the end of a relaxed write lands */
     bool solicited;
     int sge_count;
     struct ibv_sge sges[MAX_SGE];
@@ -111,6 +114,7 @@ struct qp {
     struct request *requests;
     char *inline_data;
     uint32_t request_mask;
+    unsigned inline_flag;             /* 0 if the provider never looks at it */
     uint64_t posted, executed, freed; /* positions in the send queue */
     uint64_t retry_at;                /* 0 unless the queue waits */
     uint64_t unheard_until;           /* 0, or requests wait for one that is posted after this */
@@ -133,7 +137,8 @@ struct model {
     struct {
         uint64_t rc_qps, ud_qps, mrs, qps, qps_peak, registrations, relaxed_registrations, pinned,
             pinned_peak, queue_bytes, queue_bytes_peak, allocations, work_requests, doorbells,
-            completions, sends, writes, reads, atomics, bytes, rnr_waits, faults;
+            completions, sends, writes, reads, atomics, bytes, rnr_waits, rnr_bytes, resizes,
+            faults;
     } counts;
 };
 
@@ -194,6 +199,7 @@ static inline uint32_t power_of_two(uint32_t at_least)
 /* process.c */
 void model_start(void);
 uint64_t now(void);
+void sleep_for(uint64_t nanoseconds);
 uint64_t hash_bytes(uint64_t hash, const void *data, size_t length);
 uint64_t random_next(uint64_t *state);
 void *allocate(size_t size);
@@ -210,6 +216,7 @@ extern const char *const object_names[OBJECT_KINDS];
 void *object_new(enum object_kind kind, size_t size); /* never refused */
 void *object_create(enum object_kind kind, size_t size, const struct ibv_context *context,
                     size_t locked_bytes);
+bool object_relock(void *body, size_t locked_bytes);
 void object_destroy(void *body);
 void *object_first(enum object_kind kind);
 void *object_next(const void *body);
@@ -233,7 +240,9 @@ enum fault_kind {
     FAULT_REFUSE,
     FAULT_CM_FAIL,
     FAULT_CM_STALL,
-    FAULT_UNHEARD
+    FAULT_UNHEARD,
+    FAULT_WRITE_HELD,
+    FAULT_SLOW
 };
 enum fate {
     FATE_LOST,
@@ -242,13 +251,15 @@ enum fate {
     FATE_RANDOM
 };
 struct effect {
-    uint64_t duration;
+    uint64_t duration, per_mib;
     enum ibv_wc_status status;
     enum fate fate;
 };
 void faults_load(void);
 const struct effect *fault_fires(enum fault_kind kind, const char *op,
                                  const struct adapter *adapter, unsigned port);
+uint64_t fault_delay(const char *op, const struct ibv_context *context, size_t bytes);
+void take_time(const char *op, const struct ibv_context *context, size_t bytes); /* unlocked */
 uint64_t faults_run_timers(void);
 
 /* adapter_thread.c */
@@ -269,11 +280,23 @@ void channel_forget(struct cq *cq);
 /* device.c */
 struct ibv_context *context_open(struct device *device, bool internal);
 
+/* single_thread.c */
+void single_thread_guard(struct ibv_context_ops *ops);
+
+/* sizes.c */
+uint32_t inline_granted(const struct adapter *adapter, const struct ibv_qp_init_attr *init);
+size_t qp_bytes(const struct adapter *adapter, const struct ibv_qp_init_attr *init);
+size_t cq_bytes(const struct adapter *adapter, uint32_t entries);
+size_t srq_bytes(const struct adapter *adapter, const struct ibv_srq_attr *attr);
+
 /* port.c */
+void port_write_rate(const struct device *device, const struct port *port);
 struct port *port_of(const struct ibv_context *context, unsigned number);
+int port_find_pkey(const struct port *port, uint16_t pkey);
 bool port_is_up(const struct port *port);
 void port_take_down(struct port *port, uint64_t duration);
 uint64_t ports_report_changes(void);
+union ibv_gid port_mac(const struct port *port);
 unsigned netdev_index(const struct port *port, unsigned vlan);
 
 /* path.c */
@@ -281,6 +304,7 @@ bool gid_is_ipv4(const union ibv_gid *gid);
 bool address_is_on_link(const struct address *address, const union ibv_gid *other);
 const struct port *route_port(const struct route *route);
 const struct port *path_resolve(const struct port *from, const struct ibv_ah_attr *ah);
+const struct port *path_resolve_ipoib(const struct port *from, const union ibv_gid *ip);
 int path_validate(const struct ibv_context *context, const struct ibv_ah_attr *ah);
 const char *path_obstacle(const struct route *from, const struct route *to);
 void path_write_grh(const struct route *route, uint32_t length, uint8_t grh[GRH_SIZE]);
@@ -313,6 +337,11 @@ bool remote_atomic(const struct remote *remote, const struct packet *packet,
 bool remote_scatter(const struct process *process, const struct receive *receive, const void *grh,
                     const struct packet *packet);
 
+/* relaxed.c: the first two need the device's inbound lock. */
+bool relaxed_write(const struct remote *remote, unsigned device, const struct packet *packet);
+void held_write_land(struct process *process, unsigned device);
+uint64_t held_writes_run_timers(void);
+
 /* alias.c */
 void alias_note_access(const struct remote *remote);
 void alias_busy_regions(void);
@@ -322,6 +351,7 @@ void *cq_stage(struct completion_ring *ring, struct completion *completion, uint
 void cq_push_locked(struct completion_ring *ring, struct completion *completion, bool solicited);
 void cq_push(struct ibv_cq *cq, struct completion *completion);
 void cq_forget_qp(struct ibv_cq *cq, struct qp *qp);
+void cq_close_abandoned(const struct ibv_context *context);
 int cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wcs);
 int cq_request_notify(struct ibv_cq *cq, int solicited_only);
 

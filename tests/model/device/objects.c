@@ -55,6 +55,20 @@ void *object_create(enum object_kind kind, size_t size, const struct ibv_context
     return body;
 }
 
+/* The new memory is locked before the old is let go. */
+bool object_relock(void *body, size_t locked_bytes)
+{
+    if (exceeds_memlock(locked_bytes)) {
+        trace("a resize to %zu bytes exceeds RLIMIT_MEMLOCK", locked_bytes);
+        return false;
+    }
+    uint64_t *total = &model.counts.queue_bytes;
+    model.counts.queue_bytes_peak = MAX(model.counts.queue_bytes_peak, *total + locked_bytes);
+    *total += locked_bytes - object_of(body)->locked_bytes;
+    object_of(body)->locked_bytes = locked_bytes;
+    return true;
+}
+
 void object_destroy(void *body)
 {
     struct object *object = object_of(body);

@@ -65,7 +65,9 @@ static const char *infiniband_obstacle(const struct port *from, const struct ibv
     if (from->prefix != to->prefix) {
         return "the destination LID is not a router's";
     }
-    if (ah->dlid != to->lid) {
+    /* hfi1 takes an extended LID from a GID that is made of it. */
+    bool by_gid = to->extended_lid && ah->is_global && same_gid(&ah->grh.dgid, &to->gids[1].gid);
+    if (!by_gid && (to->extended_lid || ah->dlid != to->lid)) {
         return "the destination LID is not the peer's";
     }
     if (0 == (from->sls & to->sls & (1U << ah->sl))) {
@@ -74,7 +76,7 @@ static const char *infiniband_obstacle(const struct port *from, const struct ibv
     if (!ah->is_global) {
         return to->grh ? "the peer needs a GRH" : NULL;
     }
-    if (!same_gid(&ah->grh.dgid, &to->gids[0].gid)) {
+    if (!by_gid && !same_gid(&ah->grh.dgid, &to->gids[0].gid)) {
         return "the destination GID is not the peer's";
     }
     return NULL;
@@ -111,6 +113,23 @@ const struct port *path_resolve(const struct port *from, const struct ibv_ah_att
         for (const struct port *to = adapter->ports; to < adapter->ports + adapter->port_count;
              to++) {
             if (port_is_up(to) && NULL == address_obstacle(from, ah, to)) {
+                return to;
+            }
+        }
+    }
+    return NULL;
+}
+
+/* The same on IPoIB, where a neighbour request stays within a partition. */
+const struct port *path_resolve_ipoib(const struct port *from, const union ibv_gid *ip)
+{
+    for (unsigned i = 0; i < fabric->adapter_count && port_is_up(from); i++) {
+        const struct adapter *adapter = &fabric->adapters[i];
+        for (const struct port *to = adapter->ports; to < adapter->ports + adapter->port_count;
+             to++) {
+            if (port_is_up(to) && to->ipoib.valid && same_gid(&to->ipoib.gid, ip)
+                && 0 == strcmp(from->fabric, to->fabric) && from->prefix == to->prefix
+                && from->ipoib_pkey == to->ipoib_pkey) {
                 return to;
             }
         }

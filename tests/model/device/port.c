@@ -1,6 +1,9 @@
 /* Ports: their attributes and tables, and going down and up. */
 #include <endian.h>
 #include <stddef.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "model.h"
 
@@ -15,6 +18,17 @@ struct port *port_of(const struct ibv_context *context, unsigned number)
 {
     struct adapter *adapter = adapter_of(context);
     return number >= 1 && number <= adapter->port_count ? &adapter->ports[number - 1] : NULL;
+}
+
+/* The index of the partition, with either membership; or -1. */
+int port_find_pkey(const struct port *port, uint16_t pkey)
+{
+    for (unsigned i = 0; i < port->pkey_count; i++) {
+        if (0 == ((port->pkeys[i] ^ pkey) & 0x7fff)) {
+            return (int) i;
+        }
+    }
+    return -1;
 }
 
 bool port_is_up(const struct port *port)
@@ -92,13 +106,46 @@ static void encode_speed(uint32_t gbps, struct ibv_port_attr *attr)
         uint32_t gbps;
         uint8_t width, speed;
     } links[] = {{10, X1, QDR}, {25, X1, EDR},  {40, X4, QDR},  {50, X1, HDR},
-                 {56, X4, FDR}, {100, X4, EDR}, {200, X4, HDR}, {400, X4, NDR}};
+                 {56, X4, FDR}, {100, X4, EDR}, {200, X4, HDR}, {400, X4, NDR},
+ {800, X4, NDR} /* the field is too short for XDR */};
     for (size_t i = 0; i < COUNT(links); i++) {
         if (gbps == links[i].gbps) {
             attr->active_width = links[i].width;
             attr->active_speed = links[i].speed;
         }
     }
+}
+
+/* Only sysfs tells XDR from NDR to a program that was built with rdma-core 44. */
+void port_write_rate(const struct device *device, const struct port *port)
+{
+    char path[PATH_MAX], draft[PATH_MAX + 16];
+    (void) snprintf(path, sizeof(path), "%s/ports/%u/rate", device->ibv.ibdev_path, port->number);
+    for (char *at = path + strlen(model.directory); NULL != (at = strchr(at + 1, '/'));) {
+        *at = '\0';
+        (void) mkdir(path, 0777);
+        *at = '/';
+    }
+    (void) snprintf(draft, sizeof(draft), "%s.%d", path, getpid());
+    FILE *file = fopen(draft, "we");
+    if (NULL == file || fprintf(file, "%u Gb/sec (4X XDR)\n", port->speed) < 0 || 0 != fclose(file)
+        || 0 != rename(draft, path)) {
+        give_up("cannot write %s: %s", path, strerror(errno));
+    }
+}
+
+/* The kernel calls an iWARP port active only if its own interface has an IPv4 address, unless the
+ * driver knows better. */
+static enum ibv_port_state reported_state(const struct adapter *adapter, const struct port *port)
+{
+    if (IBV_PORT_ACTIVE != port->state || !port_is_up(port)) {
+        return IBV_PORT_ACTIVE == port->state ? IBV_PORT_DOWN : port->state;
+    }
+    bool active = !adapter->needs_ipv4;
+    for (const struct address *at = port->gids; at < port->gids + port->gid_count; at++) {
+        active |= at->valid && 0 == at->vlan && gid_is_ipv4(&at->gid);
+    }
+    return active ? IBV_PORT_ACTIVE : IBV_PORT_INIT;
 }
 
 /* An iWARP port shows one GID, which is no address. */
@@ -115,16 +162,16 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
         return errno = EINVAL;
     }
     bool ib = KIND_IB == port->kind;
-    enum ibv_port_state state
-        = IBV_PORT_ACTIVE == port->state && !port_is_up(port) ? IBV_PORT_DOWN : port->state;
+    const struct adapter *adapter = adapter_of(context);
+    enum ibv_port_state state = reported_state(adapter, port);
     struct ibv_port_attr attr = {
         .state = state,
         .max_mtu = IBV_MTU_4096,
         .active_mtu = port->mtu,
         .gid_tbl_len = (int) gid_table_length(port),
-        .max_msg_sz = adapter_of(context)->max_msg_sz,
+        .max_msg_sz = adapter->tells_msg_sz ? adapter->max_msg_sz : 0,
         .pkey_tbl_len = port->pkey_count,
-        .lid = IBV_PORT_ACTIVE == port->state ? port->lid : 0,
+        .lid = IBV_PORT_ACTIVE == port->state && !port->extended_lid ? port->lid : 0,
         .sm_lid = ib,
         .max_vl_num = 1,
         .subnet_timeout = ib ? 18 : 0,
@@ -135,6 +182,12 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
     encode_speed(port->speed, &attr);
     memcpy(port_attr, &attr, offsetof(struct ibv_port_attr, port_cap_flags2));
     return 0;
+}
+
+/* Padded with zeros, as an iWARP port shows it. */
+union ibv_gid port_mac(const struct port *port)
+{
+    return (union ibv_gid){.raw = {2, 0, 0, 0, model.host_number, port->index_in_host}};
 }
 
 unsigned netdev_index(const struct port *port, unsigned vlan)
@@ -153,7 +206,7 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t g
     const struct address *address = &port->gids[gid_index];
     *entry = (struct ibv_gid_entry){address->gid, gid_index, port_num, IBV_GID_TYPE_IB, 0};
     if (KIND_IWARP == port->kind) {
-        entry->gid = (union ibv_gid){.raw = {2, 0, 0, 0, model.host_number, port->index_in_host}};
+        entry->gid = port_mac(port);
         entry->ndev_ifindex = netdev_index(port, 0);
         return 0;
     }

@@ -69,6 +69,14 @@ void model_start(void)
     pthread_once(&once, join_fabric);
 }
 
+void sleep_for(uint64_t nanoseconds)
+{
+    struct timespec left = {(time_t) (nanoseconds / (1000 * MILLISECOND)),
+                            (long) (nanoseconds % (1000 * MILLISECOND))};
+    while (0 != nanoseconds && 0 != nanosleep(&left, &left)) {
+    }
+}
+
 uint64_t now(void)
 {
     struct timespec time;

@@ -16,11 +16,16 @@ static const char defaults[]
     = "vendor=0x02c9 part=4119 max_qp=16384 max_qp_wr=32768 max_sge=6 max_sge_rd=1 "
       "max_cqe=4194303 max_mr=32768 max_srq_wr=32767 max_rd_atom=16 max_msg_sz=0x40000000 "
       "inline=256 srq=1 resize_cq=1 atomics=1 immediate=1 rc=1 ud=1 last_wqe=1 rnr=1 "
-      "post_in_error=1 state=active speed=100 mtu=4096 fabric=a prefix=0xfe80000000000000 "
+      "post_in_error=1 solicited=1 tells_msg_sz=1 ipoib_pkey=0xffff state=active speed=100 "
+      "mtu=4096 fabric=a prefix=0xfe80000000000000 "
       "pkeys=0xffff sls=0xffff netdev=ibm%p";
 
+#define ROCE_GIDS "mtu=1024 gids=fe80::%p:%h@v1,fe80::%p:%h,198.18.%p.%h@v1,198.18.%p.%h"
+#define COMPUTE   "connectx speed=400;"
+#define STORAGE   "connectx speed=200 fabric=storage;"
+
 static const struct named_text families[] = {
-    {"connectx", "kind=ib name=mlx5_%d in_order=1 pkeys=0xffff,0,0x8012,0"},
+    {"connectx", "kind=ib name=mlx5_%d in_order=1 mlx5_queues=1 pkeys=0xffff,0,0x8012,0"},
     {"roce", "kind=roce name=roce%d vendor=0x14e4 part=0x1750 inline=96 resize_cq=0 mtu=1024 "
              "gids=fe80::%p:%h@v1,fe80::%p:%h,-*%h,198.18.%p.%h@v1,-,198.18.%p.%h,-"},
     {"iwarp", "kind=iwarp name=iw%d vendor=0x1425 part=0x6407 inline=64 resize_cq=0 atomics=0 "
@@ -29,11 +34,28 @@ static const struct named_text families[] = {
     {"minimal", "kind=ib name=min%d vendor=0x1175 part=1 inline=0 srq=0 resize_cq=0 atomics=0 "
                 "immediate=0 last_wqe=0 rnr=0 post_in_error=0 keep_completions=1 max_sge=1 "
                 "max_cqe=4095 max_qp_wr=1024 max_rd_atom=4 max_msg_sz=0x100000 speed=40 mtu=2048"},
+    {"broadcom", "kind=roce name=bnxt_re%d vendor=0x14e4 part=0x1750 inline=96 fragile_resize=1 "
+                 "atomics=0 post_in_error=0 max_rd_atom=126 " ROCE_GIDS},
+    {"e810", "kind=roce name=irdma%d vendor=0x8086 part=0x1592 inline=101 srq=0 atomics=0 "
+             "last_wqe=0 max_cqe=1048574 max_rd_atom=127 max_msg_sz=0x7fffffff "
+             "mtu=1024 gids=fe80::%p:%h,198.18.%p.%h"},
+    {"chelsio", "kind=iwarp name=cxgb4_%d vendor=0x1425 part=0x6407 inline=280 resize_cq=0 "
+                "atomics=0 immediate=0 ud=0 last_wqe=0 rnr=0 post_in_error=0 keep_completions=1 "
+                "max_sge=4 max_rd_atom=32 max_msg_sz=0xffffffff needs_ipv4=1 mtu=1024 "
+                "gids=198.18.%p.%h"},
+    {"omnipath", "kind=ib name=hfi1_%d vendor=0x1175 part=0x24f0 inline=0 inline_clamped=1 "
+                 "keep_completions=1 max_qp=32768 max_qp_wr=16383 max_cqe=3145727 "
+                 "max_srq_wr=131071 max_msg_sz=0x80000000 pkeys=0x8001,0x7fff"},
+    {"mana", "kind=roce name=mana_%d vendor=0 part=0 inline=0 inline_ignored=1 srq=0 resize_cq=0 "
+             "atomics=0 ud=0 last_wqe=0 post_in_error=0 solicited=0 tells_msg_sz=0 max_qp_wr=1024 "
+             "max_cqe=1024 mtu=1024 gids=fe80::%p:%h,198.18.%p.%h"},
 };
 
 static const struct named_text hosts[] = {
     {"multi", "connectx port port fabric=b prefix=0xfec0000000000001;"
               "connectx port fabric=b prefix=0xfec0000000000001 port state=down"},
+    {"dense", COMPUTE STORAGE "roce speed=25 fabric=management;" COMPUTE COMPUTE COMPUTE COMPUTE
+                  STORAGE COMPUTE COMPUTE COMPUTE},
     {"mixed", "connectx | minimal"},
     {"none", ""},
 };
@@ -51,6 +73,9 @@ static const struct {
     FIELD(max_rd_atom, 255), FIELD(max_msg_sz, UINT32_MAX), FIELD(srq, 1), FIELD(resize_cq, 1),
     FIELD(atomics, 1), FIELD(immediate, 1), FIELD(rc, 1), FIELD(ud, 1), FIELD(last_wqe, 1),
     FIELD(rnr, 1), FIELD(in_order, 1), FIELD(post_in_error, 1), FIELD(keep_completions, 1),
+    FIELD(mlx5_queues, 1), FIELD(inline_clamped, 1), FIELD(inline_ignored, 1),
+    FIELD(fragile_resize, 1), FIELD(relaxed_only, 1), FIELD(solicited, 1), FIELD(tells_msg_sz, 1),
+    FIELD(needs_ipv4, 1),
     {"inline", offsetof(struct adapter, max_inline), 4096},
 };
 // clang-format on
@@ -103,6 +128,11 @@ static void copy_name(char *to, const char *value, size_t max)
     memcpy(to, value, strlen(value) + 1);
 }
 
+static enum ibv_mtu parse_mtu(const char *value)
+{
+    return IBV_MTU_256 + choice("mtu", value, "256 512 1024 2048 4096");
+}
+
 static struct address parse_address(char *text)
 {
     struct address address = {.valid = true};
@@ -119,8 +149,12 @@ static struct address parse_address(char *text)
     for (const char *tag; NULL != (tag = strsep(&text, "@"));) {
         if (0 == strncmp(tag, "vlan", 4)) {
             address.vlan = setting_number("a VLAN", tag + 4, 4094);
+        } else if (0 == strncmp(tag, "mtu", 3)) {
+            address.mtu = parse_mtu(tag + 3);
+        } else if (0 == strcmp(tag, "foreign")) {
+            address.foreign = true;
         } else {
-            address.v1 = 0 == choice("a GID's tag", tag, "v1 v2 vlanN");
+            address.v1 = 0 == choice("a GID's tag", tag, "v1 v2 vlanN mtuN foreign");
         }
     }
     return address;
@@ -158,10 +192,10 @@ static bool set_port(struct port *port, const char *name, char *value)
     if (0 == strcmp(name, "state")) {
         port->state = states[choice(name, value, "active init down")];
     } else if (0 == strcmp(name, "speed")) {
-        choice(name, value, "10 25 40 50 56 100 200 400");
-        port->speed = setting_number(name, value, 400);
+        choice(name, value, "10 25 40 50 56 100 200 400 800");
+        port->speed = setting_number(name, value, 800);
     } else if (0 == strcmp(name, "mtu")) {
-        port->mtu = IBV_MTU_256 + choice(name, value, "256 512 1024 2048 4096");
+        port->mtu = parse_mtu(value);
     } else if (0 == strcmp(name, "fabric")) {
         copy_name(port->fabric, value, NAME_SIZE - 1);
     } else if (0 == strcmp(name, "netdev")) {
@@ -172,6 +206,12 @@ static bool set_port(struct port *port, const char *name, char *value)
         port->sls = setting_number(name, value, 0xffff);
     } else if (0 == strcmp(name, "grh")) {
         port->grh = setting_number(name, value, 1);
+    } else if (0 == strcmp(name, "extended_lid")) {
+        port->extended_lid = setting_number(name, value, 1);
+    } else if (0 == strcmp(name, "ipoib")) {
+        port->ipoib = parse_address(value);
+    } else if (0 == strcmp(name, "ipoib_pkey")) {
+        port->ipoib_pkey = setting_number(name, value, 0xffff) | 0x8000;
     } else if (0 == strcmp(name, "pkeys")) {
         parse_pkeys(port, value);
     } else if (0 == strcmp(name, "gids")) {
@@ -233,14 +273,27 @@ static unsigned apply(struct adapter *adapter, struct port *port, const char *te
     return section;
 }
 
+static void assign_lid(const struct adapter *adapter, struct port *port)
+{
+    if (port->index_in_host >= MAX_HOST_PORTS) {
+        give_up("a host has %d ports at most", MAX_HOST_PORTS);
+    }
+    port->lid = model.host_number * MAX_HOST_PORTS + port->index_in_host + 1;
+    port->lid += port->extended_lid << 16;
+    uint64_t ids[] = {adapter->guid + port->number, UINT64_C(0x00066a) << 40 | port->lid};
+    port->gid_count = port->extended_lid ? 2 : 1;
+    for (unsigned i = 0; i < port->gid_count; i++) {
+        port->gids[i] = (struct address){.gid.global = {htobe64(port->prefix), htobe64(ids[i])},
+                                         .valid = true};
+    }
+}
+
 static void parse_device(struct adapter *adapter, char *text, unsigned first_port)
 {
     const char *name = strtok_r(text, SPACE, &text);
     const char *family = look_up(families, COUNT(families), name);
     if (NULL == family) {
-        give_up("'%s' is not a profile: use connectx, roce, iwarp or minimal, with any settings, "
-                "or multi, mixed or none",
-                name);
+        give_up("'%s' is not a profile: see tests/model/README.md", name);
     }
     adapter->guid = 0x0002c90300000000 | model.host_number << 16 | model.device_count << 8;
     adapter->port_count = 1;
@@ -257,11 +310,7 @@ static void parse_device(struct adapter *adapter, char *text, unsigned first_por
         adapter->port_count = MAX(1, ports);
         port->kind = adapter->kind;
         if (KIND_IB == port->kind) {
-            port->lid = model.host_number * MAX_DEVICES * MAX_PORTS + port->index_in_host + 1;
-            port->gid_count = 1;
-            port->gids[0] = (struct address){
-                .gid.global = {htobe64(port->prefix), htobe64(adapter->guid + port->number)},
-                .valid = true};
+            assign_lid(adapter, port);
         }
     }
 }
@@ -307,6 +356,11 @@ static unsigned add_device(char *text, unsigned first_port)
     (void) snprintf(device->ibv.dev_name, IBV_SYSFS_NAME_MAX, "uverbs%u", device->index);
     (void) snprintf(device->ibv.ibdev_path, IBV_SYSFS_PATH_MAX, "%s/class/infiniband/%s",
                     model.directory, adapter.name);
+    for (unsigned i = 0; i < adapter.port_count; i++) {
+        if (800 == adapter.ports[i].speed) {
+            port_write_rate(device, &adapter.ports[i]);
+        }
+    }
     return adapter.port_count;
 }
 

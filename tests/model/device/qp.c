@@ -1,6 +1,4 @@
 /* Creating, querying and destroying queue pairs. */
-#include <unistd.h>
-
 #include "model.h"
 
 struct qp *qp_find(uint32_t qpn)
@@ -18,20 +16,15 @@ static int check_request(const struct device *device, const struct ibv_qp_init_a
         && !(IBV_QPT_UD == init->qp_type && adapter->ud)) {
         return EOPNOTSUPP;
     }
+    bool takes_any_inline = adapter->inline_clamped || adapter->inline_ignored;
     if (NULL == init->send_cq || NULL == init->recv_cq || cap->max_send_wr > adapter->max_qp_wr
-        || cap->max_send_sge > adapter->max_sge || cap->max_inline_data > adapter->max_inline
+        || cap->max_send_sge > adapter->max_sge
+        || (cap->max_inline_data > adapter->max_inline && !takes_any_inline)
         || (NULL == init->srq
             && (cap->max_recv_wr > adapter->max_qp_wr || cap->max_recv_sge > adapter->max_sge))) {
         return EINVAL;
     }
     return device->qps >= adapter->max_qp ? ENOMEM : 0;
-}
-
-static size_t queue_bytes(const struct ibv_qp_cap *cap)
-{
-    size_t request = roundup(48 + MAX(16 * cap->max_send_sge, cap->max_inline_data), 64);
-    size_t receives = (size_t) cap->max_recv_wr * 16 * cap->max_recv_sge;
-    return roundup(cap->max_send_wr * request + receives, getpagesize());
 }
 
 /* Numbers have 24 bits, and are not reused soon. */
@@ -74,7 +67,9 @@ static void count_users(const struct ibv_qp *qp, int change)
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
+    take_time("qp", pd->context, 0);
     LOCKED;
+    const struct adapter *adapter = adapter_of(pd->context);
     int error = check_request(device_of(pd->context), qp_init_attr);
     if (0 != error) {
         return fail_with(error);
@@ -84,10 +79,12 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
     cap->max_send_sge = MAX(1, cap->max_send_sge);
     cap->max_recv_sge = NULL == srq ? MAX(1, cap->max_recv_sge) : 0;
     cap->max_recv_wr = NULL == srq ? cap->max_recv_wr : 0;
-    struct qp *qp = object_create(OBJECT_QP, sizeof(*qp), pd->context, queue_bytes(cap));
+    struct qp *qp
+        = object_create(OBJECT_QP, sizeof(*qp), pd->context, qp_bytes(adapter, qp_init_attr));
     if (NULL == qp) {
         return NULL;
     }
+    cap->max_inline_data = inline_granted(adapter, qp_init_attr);
     qp->ibv = (struct ibv_qp){.context = pd->context,
                               .qp_context = qp_init_attr->qp_context,
                               .pd = pd,
@@ -99,16 +96,18 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
     qp->attr.cap = *cap;
     qp->signal_all = qp_init_attr->sq_sig_all;
     /* On iWARP a write's completion can free its own place and that of an unfinished read. */
-    bool iwarp = KIND_IWARP == adapter_of(pd->context)->kind;
+    bool iwarp = KIND_IWARP == adapter->kind;
     qp->request_mask = power_of_two(cap->max_send_wr + 2 * iwarp) - 1;
     qp->requests = allocate((qp->request_mask + 1) * sizeof(struct request));
-    qp->inline_data = allocate((size_t) (qp->request_mask + 1) * cap->max_inline_data);
+    qp->inline_flag = adapter->inline_ignored ? 0 : IBV_SEND_INLINE;
+    qp->inline_data = allocate(
+        0 == qp->inline_flag ? 0 : (size_t) (qp->request_mask + 1) * cap->max_inline_data);
     qp->receives = NULL == srq ? &qp->own_receives : &srq->queue;
     if (NULL == srq) {
         receive_queue_init(qp->receives, pd, cap->max_recv_wr, cap->max_recv_sge);
     }
     claim_responder(qp);
-    qp->route = (struct route){.adapter = adapter_of(pd->context) - fabric->adapters,
+    qp->route = (struct route){.adapter = adapter - fabric->adapters,
                                .port = 1,
                                .source_qpn = qp->ibv.qp_num,
                                .type = qp->ibv.qp_type};

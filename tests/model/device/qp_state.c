@@ -82,7 +82,14 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, int
         broken_rule("mtu", "QP %#x has a path MTU of %d on a port whose active MTU is %d",
                     qp->ibv.qp_num, 128 << attr->path_mtu, 128 << port->mtu);
     }
-    return path_validate(qp->ibv.context, &attr->ah_attr);
+    int error = path_validate(qp->ibv.context, &attr->ah_attr);
+    enum ibv_mtu carried
+        = 0 == error && attr->ah_attr.is_global ? port->gids[attr->ah_attr.grh.sgid_index].mtu : 0;
+    if (0 != carried && attr->path_mtu > carried) {
+        broken_rule("mtu", "QP %#x has a path MTU of %d on an interface that carries %d",
+                    qp->ibv.qp_num, 128 << attr->path_mtu, 128 << carried);
+    }
+    return error;
 }
 
 /* Shows the QP's attributes to senders. */

@@ -1,6 +1,4 @@
 /* Receive queues, of one QP or shared. */
-#include <unistd.h>
-
 #include "model.h"
 
 void receive_queue_init(struct receive_queue *queue, const struct ibv_pd *pd, uint32_t depth,
@@ -110,7 +108,7 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_
         return fail_with(EINVAL);
     }
     attr->max_sge = MAX(1, attr->max_sge);
-    size_t pinned = roundup((size_t) attr->max_wr * 16 * (attr->max_sge + 1), getpagesize());
+    size_t pinned = srq_bytes(adapter, attr);
     struct srq *srq = object_create(OBJECT_SRQ, sizeof(*srq), pd->context, pinned);
     if (NULL == srq) {
         return NULL;

@@ -66,7 +66,7 @@ static void print_summary(void)
     SHOW(rc_qps), SHOW(ud_qps), SHOW(qps_peak), SHOW(registrations), SHOW(relaxed_registrations);
     SHOW(pinned_peak), SHOW(queue_bytes_peak), SHOW(allocations), SHOW(work_requests);
     SHOW(doorbells), SHOW(completions), SHOW(sends), SHOW(writes), SHOW(reads), SHOW(atomics);
-    SHOW(bytes), SHOW(rnr_waits), SHOW(faults);
+    SHOW(bytes), SHOW(rnr_waits), SHOW(rnr_bytes), SHOW(resizes), SHOW(faults);
 #undef SHOW
     dprintf(STDERR_FILENO, "ibmodel: %s rank %d: summary:%.*s\n", model.host, model.rank, used,
             text);

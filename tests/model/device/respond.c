@@ -11,6 +11,13 @@ static struct adapter *adapter_at(const struct responder *responder)
     return &fabric->adapters[responder->back.adapter];
 }
 
+static void land_earlier_writes(const struct responder *responder)
+{
+    if (model.faulty) {
+        held_write_land(owner_of(responder), responder->device);
+    }
+}
+
 static int lost(const struct route *route, const char *why)
 {
     trace("a packet from QP %#x to QP %#x is lost: %s", route->source_qpn, route->dest_qpn, why);
@@ -154,6 +161,7 @@ static int complete_receive(const struct route *route, struct responder *respond
         .src_qp = route->source_qpn,
         .slid = route_port(route)->lid,
     };
+    land_earlier_writes(responder);
     int outcome = IBV_WC_SUCCESS;
     if (send && completion.byte_len > receive_capacity(responder, receive)) {
         completion.status = IBV_WC_LOC_LEN_ERR;
@@ -198,9 +206,13 @@ static int access_memory(struct responder *responder, const struct packet *packe
         return refuse(responder, IBV_WC_REM_ACCESS_ERR, why);
     }
     bool alive;
+    if (IBV_ACCESS_REMOTE_WRITE == access
+        && 0 != (remote.region->access & IBV_ACCESS_RELAXED_ORDERING)) {
+        return relaxed_write(&remote, responder->device, packet) ? IBV_WC_SUCCESS : PACKET_LOST;
+    }
+    land_earlier_writes(responder);
     if (IBV_ACCESS_REMOTE_WRITE == access) {
-        bool relaxed = 0 != (remote.region->access & IBV_ACCESS_RELAXED_ORDERING);
-        alive = remote_write(&remote, packet, adapter->in_order && !relaxed);
+        alive = remote_write(&remote, packet, adapter->in_order);
     } else if (IBV_ACCESS_REMOTE_READ == access) {
         alive = remote_read(&remote, packet);
     } else {

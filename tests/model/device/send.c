@@ -122,7 +122,7 @@ static void fill_packet(struct packet *packet, const struct ibv_send_wr *wr)
     packet->remote_address = wr->wr.rdma.remote_addr;
     packet->compare_add = wr->wr.atomic.compare_add;
     packet->swap = wr->wr.atomic.swap;
-    packet->pause = 0;
+    packet->pause = packet->hold = 0;
     packet->solicited = 0 != (wr->send_flags & IBV_SEND_SOLICITED);
     packet->sge_count = wr->num_sge;
     for (int i = 0; i < wr->num_sge; i++) {
@@ -163,7 +163,7 @@ static void enqueue(struct qp *qp, const struct ibv_send_wr *wr)
     request->wr_id = wr->wr_id;
     request->signalled = qp->signal_all || 0 != (wr->send_flags & IBV_SEND_SIGNALED);
     request->fenced = 0 != (wr->send_flags & IBV_SEND_FENCE);
-    request->is_inline = 0 != (wr->send_flags & IBV_SEND_INLINE);
+    request->is_inline = 0 != (wr->send_flags & qp->inline_flag);
     request->started = request->done = request->reported = false;
     if (request->is_inline) {
         take_inline(qp, packet);

@@ -68,6 +68,9 @@ static void inject_faults(struct qp *qp, struct request *request)
     const struct effect *slow
         = packet->opcode < IBV_WR_SEND ? fault(qp, FAULT_WRITE_LATE, packet) : NULL;
     packet->pause = NULL == slow ? 0 : slow->duration;
+    const struct effect *held
+        = packet->opcode < IBV_WR_SEND ? fault(qp, FAULT_WRITE_HELD, packet) : NULL;
+    packet->hold = NULL == held ? 0 : held->duration;
     const struct effect *unheard = 0 == qp->executed && request == request_at(qp, 0)
                                        ? fault(qp, FAULT_UNHEARD, packet)
                                        : NULL;
@@ -135,6 +138,16 @@ static uint64_t rnr_delay(const struct qp *qp)
     return 1 == code ? 10000 : (uint64_t) (0 == code % 2 ? 10000 : 15000) << (code / 2);
 }
 
+/* A requester does not wait for an answer, so all that follows a refused request goes again too. */
+static void count_retry(const struct qp *qp)
+{
+    model.counts.rnr_waits++;
+    for (uint64_t i = qp->executed; i != qp->posted; i++) {
+        const struct packet *packet = &request_at(qp, i)->packet;
+        model.counts.rnr_bytes += packet_fetches(packet) ? 0 : packet->length;
+    }
+}
+
 /* Tries a request once. Returns how long to wait, if it is not done. */
 static uint64_t attempt(struct qp *qp, struct request *request)
 {
@@ -158,7 +171,7 @@ static uint64_t attempt(struct qp *qp, struct request *request)
         return 0;
     }
     if (PACKET_NO_RECEIVE == outcome) {
-        model.counts.rnr_waits++;
+        count_retry(qp);
         if (ENDLESS_RNR_RETRY != qp->attr.rnr_retry && qp->rnr_waits++ >= qp->attr.rnr_retry) {
             finish(request, IBV_WC_RNR_RETRY_EXC_ERR);
         }

@@ -20,7 +20,8 @@
 enum {
     MAX_PROCESSES = 2048,
     MAX_ADAPTERS = 512,
-    MAX_DEVICES = 8, /* of one host */
+    MAX_DEVICES = 16, /* of one host */
+    MAX_HOST_PORTS = 32,
     MAX_PORTS = 4,
     MAX_PKEYS = 16,
     MAX_GIDS = 128,
@@ -49,6 +50,8 @@ enum kind {
 struct address {
     union ibv_gid gid;
     bool valid, v1;
+    bool foreign;        /* its interface is in another network namespace */
+    enum ibv_mtu mtu;    /* 0, or what its interface carries, if that is less than the port */
     uint8_t prefix_bits; /* of the 128 */
     uint16_t vlan;
 };
@@ -61,10 +64,13 @@ struct port {
     enum ibv_port_state state;
     enum ibv_mtu mtu;
     uint32_t number, index_in_host, lid, speed, sls, grh, pkey_count, gid_count;
+    uint32_t extended_lid; /* 1 if the LID is too large for verbs, as Omni-Path's can be */
     uint64_t prefix;
     char fabric[NAME_SIZE], netdev[NAME_SIZE];
     uint16_t pkeys[MAX_PKEYS];
     struct address gids[MAX_GIDS];
+    struct address ipoib;
+    uint16_t ipoib_pkey;
 };
 
 struct adapter {
@@ -75,6 +81,8 @@ struct adapter {
         max_rd_atom, max_msg_sz, max_inline;
     uint32_t srq, resize_cq, atomics, immediate, rc, ud, last_wqe, rnr, in_order, post_in_error,
         keep_completions;
+    uint32_t mlx5_queues, inline_clamped, inline_ignored, fragile_resize, relaxed_only, solicited,
+        tells_msg_sz, needs_ipv4;
     uint32_t port_count;
     struct port ports[MAX_PORTS];
     CACHE_LINE pthread_mutex_t atomic_lock;
@@ -89,6 +97,13 @@ struct region {
     CACHE_LINE uint32_t small_accesses;
 };
 
+/* The last word of a write that has not reached memory. */
+struct held_write {
+    uint64_t until; /* 0 if there is none */
+    uint64_t address, word;
+    offset_t region;
+};
+
 struct process {
     pthread_mutex_t alive; /* robust, and held for life: the kernel marks it at death */
     pid_t pid;
@@ -98,6 +113,7 @@ struct process {
     atomic_bool wants_alias;
     struct {
         CACHE_LINE pthread_mutex_t lock;
+        struct held_write held;
     } inbound[MAX_DEVICES]; /* guards a device's responders, regions and consumed receives */
 };
 
