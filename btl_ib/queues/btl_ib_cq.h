@@ -1,5 +1,5 @@
 /* Completion queues that cannot overrun: a queue pair reserves room for all that it can have
- * outstanding. Each raises an event for a solicited or failed completion. */
+ * outstanding. Each raises an event for a solicited or failed completion, or else for any. */
 #ifndef MCA_BTL_IB_CQ_H
 #define MCA_BTL_IB_CQ_H
 
@@ -20,6 +20,8 @@ typedef struct mca_btl_ib_cq {
     struct mca_btl_ib_cq *next;
     mca_btl_ib_device_t *device;
     int size, reserved;
+    bool resizable;        /* until the device proves otherwise */
+    bool solicited_events; /* otherwise it is armed for every completion */
 } mca_btl_ib_cq_t;
 
 /* Of all devices. The list only grows until the fabric closes. */
