@@ -18,7 +18,10 @@ enum {
     SEND_BUFFER_ROOM = 256 << 10,
     /* What mlx5 locks for each place in a send queue. No verb tells, and others need less. */
     SEND_ENTRY_BYTES = 512,
-    RNR_TIMER = 8, /* 0.16 ms */
+    /* No adapter has room for so much in a work request. */
+    ABSURD_INLINE = 32 << 10,
+    /* 0.96 ms. Each retry sends all packets in flight again, for as long as a peer is stopped. */
+    RNR_TIMER = 13,
     RNR_FOREVER = 7,
     HOP_LIMIT = 255,
 };
@@ -44,12 +47,35 @@ bool mca_btl_ib_qp_is_affordable(const mca_btl_ib_device_t *device)
                || mca_btl_ib_find_room_for_buffers(queue_bytes(ORIGIN_DEPTH)));
 }
 
+/* MANA grants any inline size, and then ignores the flag and looks for a key. Returns false if a
+ * shortage has kept the device from answering. */
+static bool check_inline(mca_btl_ib_device_t *device, const struct ibv_qp_init_attr *wanted)
+{
+    struct ibv_qp_init_attr attr = *wanted;
+    attr.cap.max_send_wr = 1;
+    attr.cap.max_inline_data = ABSURD_INLINE;
+    errno = 0;
+    struct ibv_qp *qp = ibv_create_qp(device->pd, &attr);
+    if (NULL == qp && (ENOMEM == errno || EAGAIN == errno)) {
+        return false;
+    }
+    bool ignored = NULL != qp && attr.cap.max_inline_data >= ABSURD_INLINE;
+    device->inline_ceiling = ignored ? 1 : ABSURD_INLINE;
+    if (NULL != qp) {
+        ibv_destroy_qp(qp);
+    }
+    return true;
+}
+
 /* No attribute gives the inline limit, so ask for less until the device agrees. */
 static struct ibv_qp *create_with_inline(mca_btl_ib_device_t *device,
                                          const struct ibv_qp_init_attr *wanted, uint32_t most,
                                          uint32_t *granted)
 {
     static const uint32_t sizes[] = {256, 216, 128, 96, 80, 64, 48, 32, 0};
+    if (most > 0 && device->inline_ceiling > ABSURD_INLINE && !check_inline(device, wanted)) {
+        most = 0;
+    }
     for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); ++i) {
         if (sizes[i] > most || sizes[i] >= device->inline_ceiling) {
             continue;

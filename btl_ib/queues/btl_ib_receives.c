@@ -12,7 +12,8 @@ enum {
     SHARED_BASE = 128,
     SHARED_PER_PEER = 4,
     SHARED_LOW_WATER = 8,
-    SHARED_ENTRY_BYTES = 32,
+    /* mlx5 makes 32-byte entries, twice as many and one more, rounded up to a power of two. */
+    SHARED_ENTRY_BYTES = 128,
 };
 
 int mca_btl_ib_shared_depth(const mca_btl_ib_device_t *device)
