@@ -11,7 +11,10 @@
 enum {
     MAX_FOUND = 128,
     MAX_READ_DEPTH = 16,
-    IPOIB_ADDRESS_SIZE = 20
+    IPOIB_ADDRESS_SIZE = 20,
+    EXTENDED_LID_GID_INDEX = 1,
+    /* For a port that states no limit, as MANA's. Longer transfers go in several requests. */
+    MODEST_MAX_MESSAGE = 16 << 20,
 };
 
 typedef struct {
@@ -190,6 +193,20 @@ static void add_partitions(search_t *search)
     }
 }
 
+/* Verbs shows an Omni-Path LID from 0xc000 on as 0. The port then has a second GID that holds
+ * the LID, and a sender's driver takes it from there. */
+static void use_extended_lid(search_t *search)
+{
+    static const uint8_t marker[] = {0x00, 0x06, 0x6a};
+    const mca_btl_ib_discovered_port_t *port = search->port;
+    union ibv_gid gid;
+    if (0 == ibv_query_gid(port->context, port->number, EXTENDED_LID_GID_INDEX, &gid)
+        && 0 == memcmp(gid.raw + 8, marker, sizeof(marker))) {
+        memcpy(search->common.wire.gid, gid.raw, 16);
+        search->common.wire.flags |= BTL_IB_ADDRESS_NEEDS_GRH;
+    }
+}
+
 static void search_infiniband(search_t *search)
 {
     mca_btl_ib_discovered_port_t *port = search->port;
@@ -208,6 +225,9 @@ static void search_infiniband(search_t *search)
     }
     memcpy(search->common.wire.gid, gid.raw, 16);
     search->common.wire.prefix_bits = 64;
+    if (0 == port->attr.lid) {
+        use_extended_lid(search);
+    }
     add_partitions(search);
 }
 
@@ -232,7 +252,8 @@ static void add_roce_gid(search_t *search, const struct ibv_gid_entry *entry, co
     }
 }
 
-/* False for a hole, or another container's entry. */
+/* False for a hole. Another container's entry may bear the index of an interface of ours, but has
+ * none of its addresses. */
 static bool read_gid(search_t *search, int index, struct ibv_gid_entry *entry,
                      char interface[IF_NAMESIZE])
 {
@@ -295,7 +316,7 @@ static mca_btl_ib_address_t describe_port(const mca_btl_ib_discovered_port_t *po
     /* Without receiver-not-ready retries, as on iWARP, only exact credits are safe. */
     bool srq = settings->use_srq && port->limits.max_srq > 0 && BTL_IB_IWARP != port->fabric;
     return (mca_btl_ib_address_t){
-        .max_message = port->attr.max_msg_sz,
+        .max_message = 0 != port->attr.max_msg_sz ? port->attr.max_msg_sz : MODEST_MAX_MESSAGE,
         .speed = port->speed,
         .lid = port->attr.lid,
         .pkey = BTL_IB_FULL_MEMBER | BTL_IB_PARTITION,
