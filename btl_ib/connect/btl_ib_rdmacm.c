@@ -195,10 +195,11 @@ static int cm_connect_qp(mca_btl_ib_connection_t *connection, const mca_btl_ib_h
     if (BTL_IB_ROCE == fabric) {
         terms.route.grh.sgid_index = connection->qp.address->gid_index;
     } else {
-        /* The subnet manager knows the whole path; IPoIB's interface fixes the partition. */
-        terms.pkey_index = init.pkey_index;
-        terms.mtu = ready.path_mtu < terms.mtu ? ready.path_mtu : terms.mtu;
+        terms.pkey_index = init.pkey_index; /* IPoIB's interface fixes the partition */
     }
+    /* The subnet manager knows the whole path. On RoCE, a VLAN or a container's interface may carry
+     * less than its port. Both ends get the initiator's value. */
+    terms.mtu = ready.path_mtu < terms.mtu ? ready.path_mtu : terms.mtu;
     mca_btl_ib_route_override(&terms.route);
     if (0 != mca_btl_ib_qp_connect(&connection->qp, &terms, cause)) {
         return -1;
