@@ -2,8 +2,12 @@
  * Every rank moves one checked message of each kind to or from every other rank. OPERATION is send,
  * strided (a send that cannot go by RDMA), put or get.
  * With busy:COUNT, rank 0 has a few small exchanges with each other rank, COUNT with the last, and
- * a few with each again. With sleep:SECONDS, every rank does that. */
+ * a few with each again. With sleep:SECONDS, every rank does that.
+ * These two need two ranks on one machine. With flood_stopped:MS, rank 0 is stopped for so long
+ * while rank 1 sends to it. With lock_sleeper:0, rank 1 locks a window of rank 0, which is outside
+ * MPI until that is done. */
 #include <mpi.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -97,6 +101,73 @@ static void converse_with_each(void)
     }
 }
 
+static pid_t pid_of_first(void)
+{
+    int pid = getpid();
+    MPI_Bcast(&pid, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    return pid;
+}
+
+static bool is_stopped(pid_t pid)
+{
+    char path[64], line[256] = "";
+    (void) snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+    FILE *file = fopen(path, "r");
+    require(NULL != file && NULL != fgets(line, sizeof(line), file), "the receiver is gone");
+    (void) fclose(file);
+    return NULL != strstr(line, ") T ");
+}
+
+static void flood_stopped(int ms)
+{
+    enum {
+        COUNT = 200,
+        SIZE = 8000
+    };
+    static char data[SIZE];
+    pid_t receiver = pid_of_first();
+    if (0 == rank) {
+        for (int i = 0; i < COUNT; ++i) {
+            MPI_Recv(data, SIZE, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        }
+        return;
+    }
+    usleep(100000); /* by then the receiver's thread holds none of the model's locks */
+    require(0 == kill(receiver, SIGSTOP), "cannot stop the receiver");
+    while (!is_stopped(receiver)) {
+        usleep(1000);
+    }
+    MPI_Request requests[COUNT];
+    double start = MPI_Wtime();
+    for (int i = 0; i < COUNT; ++i) {
+        MPI_Isend(data, SIZE, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &requests[i]);
+    }
+    for (int done = 0; !done && MPI_Wtime() < start + ms / 1e3;) {
+        MPI_Testall(COUNT, requests, &done, MPI_STATUSES_IGNORE);
+    }
+    require(0 == kill(receiver, SIGCONT), "cannot resume the receiver");
+    printf("stopped for %.0f ms\n", (MPI_Wtime() - start) * 1e3);
+    MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE);
+}
+
+static void lock_sleeper(void)
+{
+    static volatile int flag;
+    MPI_Win window;
+    MPI_Win_create((void *) &flag, sizeof(flag), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    if (1 == rank) {
+        usleep(200000); /* by then the target's thread has no timer left to wake it */
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window);
+        MPI_Put(&(int){1}, 1, MPI_INT, 0, 0, 1, MPI_INT, window);
+        MPI_Win_unlock(0, window);
+    }
+    for (int naps = 0; 0 == rank && 0 == flag; ++naps) {
+        require(naps < 3000, "the put has not arrived");
+        usleep(1000);
+    }
+    MPI_Win_free(&window);
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -113,6 +184,10 @@ int main(int argc, char **argv)
             converse_with_each();
         } else if (0 == strcmp(argv[i], "sleep")) {
             sleep(amount);
+        } else if (0 == strcmp(argv[i], "flood_stopped")) {
+            flood_stopped(amount);
+        } else if (0 == strcmp(argv[i], "lock_sleeper")) {
+            lock_sleeper();
         } else {
             exchange(argv[i], amount);
         }
