@@ -91,6 +91,8 @@ enum {
 #define BTL_IB_NO_KEY UINT32_MAX
 typedef struct {
     uint32_t rkeys[BTL_IB_MAX_DEVICES];
+    uint32_t confirm_puts; /* not 0 if a later write could pass a put, unless a read follows it */
+    uint32_t unused;       /* osc/rdma fails with a handle that is no multiple of eight bytes */
 } mca_btl_ib_keys_t;
 
 typedef struct {

@@ -33,7 +33,7 @@ mca_osc_ib_loan_t mca_osc_ib_lend_area(const mca_osc_ib_peer_t *origin)
     if (NULL != area->region) {
         area->borrower = origin;
         loan.address = (uintptr_t) area->base;
-        memcpy(loan.rkeys, &area->region->keys, sizeof(loan.rkeys));
+        memcpy(loan.keys, &area->region->keys, sizeof(loan.keys));
     }
     return loan;
 }

@@ -112,7 +112,7 @@ static void land(mca_osc_ib_transfer_t *transfer, const mca_osc_ib_loan_t *loan)
 {
     mca_osc_ib_peer_t *peer = transfer->peer;
     mca_btl_ib_keys_t keys;
-    memcpy(&keys, loan->rkeys, sizeof(keys));
+    memcpy(&keys, loan->keys, sizeof(keys));
     uint64_t tickets[2] = {0};
     for (int half = 0; transfer->size > 0 && !peer->window->is_closed; half = !half) {
         size_t size = MIN(transfer->size, OSC_IB_HALF_AREA);

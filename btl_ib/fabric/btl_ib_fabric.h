@@ -25,6 +25,7 @@ typedef struct mca_btl_ib_device {
     struct ibv_device_attr limits;
     int index;
     bool iwarp;
+    atomic_bool relaxed_only;           /* known from the first registration on */
     uint32_t inline_ceiling;            /* the least inline size that the device has refused */
     struct mca_btl_ib_receives *shared; /* made with the first connection that can use it */
     atomic_int regions, queue_pairs;    /* that this process holds */

@@ -123,6 +123,7 @@ static int pin(entry_t *entry)
         entry->mrs[i] = mr;
         entry->region.lkeys[i] = mr->lkey;
         entry->region.keys.rkeys[i] = mr->rkey;
+        entry->region.keys.confirm_puts |= device->relaxed_only;
     }
     return 0;
 }
@@ -427,7 +428,8 @@ bool mca_btl_ib_allows_atomic(const mca_btl_ib_keys_t *keys, uint64_t address)
 {
     pthread_mutex_lock(&lock);
     const entry_t *window = TAILQ_FIRST(&cache.windows);
-    while (NULL != window && 0 != memcmp(&window->region.keys, keys, sizeof(*keys))) {
+    while (NULL != window
+           && 0 != memcmp(window->region.keys.rkeys, keys->rkeys, sizeof(keys->rkeys))) {
         window = TAILQ_NEXT(window, link);
     }
     bool allowed = NULL != window && holds_word(window, address);

@@ -252,9 +252,26 @@ mca_btl_ib_shortage_t mca_btl_ib_last_shortage(void)
     return shortage;
 }
 
+/* Some mlx5 devices refuse memory without relaxed ordering, and no attribute says so. */
+static struct ibv_mr *register_memory(mca_btl_ib_device_t *device, void *base, size_t size,
+                                      int access)
+{
+    if (!device->relaxed_only) {
+        struct ibv_mr *mr = ibv_reg_mr(device->pd, base, size, access);
+        if (NULL != mr || EOPNOTSUPP != errno) {
+            return mr;
+        }
+    }
+    struct ibv_mr *mr = ibv_reg_mr(device->pd, base, size, access | IBV_ACCESS_RELAXED_ORDERING);
+    if (NULL != mr) {
+        device->relaxed_only = true;
+    }
+    return mr;
+}
+
 struct ibv_mr *mca_btl_ib_pin(mca_btl_ib_device_t *device, void *base, size_t size, int access)
 {
-    struct ibv_mr *mr = ibv_reg_mr(device->pd, base, size, access);
+    struct ibv_mr *mr = register_memory(device, base, size, access);
     if (NULL != mr && !mca_btl_ib_keys_add(mr, access)) {
         ibv_dereg_mr(mr);
         errno = ENOMEM;

@@ -253,7 +253,9 @@ void mca_btl_ib_qp_destroy(mca_btl_ib_qp_t *qp)
 bool mca_btl_ib_qp_places_in_order(const mca_btl_ib_qp_t *qp)
 {
 #if BTL_IB_HAVE_DATA_IN_ORDER
-    return 1 == ibv_query_qp_data_in_order(qp->verbs, IBV_WR_RDMA_WRITE, 0);
+    /* The promise does not cover memory with relaxed ordering. */
+    return !mca_btl_ib_port_of(qp->address)->device->relaxed_only
+           && 1 == ibv_query_qp_data_in_order(qp->verbs, IBV_WR_RDMA_WRITE, 0);
 #else
     (void) qp;
     return false;

@@ -108,9 +108,10 @@ BTL_IB_INLINE bool post_segment(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_segment
         request.wr.rdma.rkey = remote_key(connection, segment);
     }
     if (IBV_WR_RDMA_WRITE == segment->opcode) {
-        request.send_flags = (lane->confirms ? 0 : IBV_SEND_SIGNALED)
+        bool confirms = lane->confirms || 0 != segment->keys.confirm_puts;
+        request.send_flags = (confirms ? 0 : IBV_SEND_SIGNALED)
                              | (segment->length <= connection->qp.max_inline ? IBV_SEND_INLINE : 0);
-        if (lane->confirms) {
+        if (confirms) {
             lane->unconfirmed = segment;
             follow_up(lane);
         }

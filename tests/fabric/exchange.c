@@ -3,6 +3,7 @@
  * strided (a send that cannot go by RDMA), put or get.
  * With busy:COUNT, rank 0 has a few small exchanges with each other rank, COUNT with the last, and
  * a few with each again. With sleep:SECONDS, every rank does that.
+ * With overwrite:BYTES, rank 1 puts twice to the same place of rank 0, with a flush between.
  * These two need two ranks on one machine. With flood_stopped:MS, rank 0 is stopped for so long
  * while rank 1 sends to it. With lock_sleeper:0, rank 1 locks a window of rank 0, which is outside
  * MPI until that is done. */
@@ -101,6 +102,26 @@ static void converse_with_each(void)
     }
 }
 
+static void overwrite(int size)
+{
+    char *data = calloc(size, 1);
+    require(NULL != data, "out of memory");
+    MPI_Win window;
+    MPI_Win_create(data, 0 == rank ? size : 0, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
+    for (int value = 1; 1 == rank && value <= 2; ++value) {
+        memset(data, value, size);
+        MPI_Put(data, size, MPI_BYTE, 0, 0, size, MPI_BYTE, window);
+        MPI_Win_flush(0, window);
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+    for (int i = 0; 0 == rank && i < size; ++i) {
+        require(2 == data[i], "the second put is not in place");
+    }
+    free(data);
+}
+
 static pid_t pid_of_first(void)
 {
     int pid = getpid();
@@ -184,6 +205,8 @@ int main(int argc, char **argv)
             converse_with_each();
         } else if (0 == strcmp(argv[i], "sleep")) {
             sleep(amount);
+        } else if (0 == strcmp(argv[i], "overwrite")) {
+            overwrite(amount);
         } else if (0 == strcmp(argv[i], "flood_stopped")) {
             flood_stopped(amount);
         } else if (0 == strcmp(argv[i], "lock_sleeper")) {
