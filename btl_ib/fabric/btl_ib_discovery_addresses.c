@@ -6,6 +6,9 @@
 #include <netpacket/packet.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
 #include <sys/param.h>
 
 enum {
@@ -231,10 +234,29 @@ static void search_infiniband(search_t *search)
     add_partitions(search);
 }
 
+/* A VLAN or a container's interface may carry less than its port. RoCE's headers take 96 bytes. */
+static uint8_t mtu_within_interface(uint8_t mtu, const char *interface)
+{
+    struct ifreq request = {0};
+    (void) snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", interface);
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0) {
+        return mtu;
+    }
+    if (0 == ioctl(fd, SIOCGIFMTU, &request)) {
+        while (mtu > IBV_MTU_256 && (128 << mtu) + 96 > request.ifr_mtu) {
+            --mtu;
+        }
+    }
+    close(fd);
+    return mtu;
+}
+
 static void add_roce_gid(search_t *search, const struct ibv_gid_entry *entry, const char *interface)
 {
     mca_btl_ib_local_address_t address = search->common;
     address.gid_index = (int) entry->gid_index;
+    address.wire.mtu = mtu_within_interface(address.wire.mtu, interface);
     bool version_1 = IBV_GID_TYPE_ROCE_V2 != entry->gid_type;
     address.wire.flags |= version_1 ? BTL_IB_ADDRESS_ROCE_V1 : 0;
     for (int i = 0; i < search->ip_count; ++i) {

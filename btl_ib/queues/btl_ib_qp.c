@@ -65,14 +65,16 @@ static bool check_inline(mca_btl_ib_device_t *device, const struct ibv_qp_init_a
 }
 
 /* No attribute gives the inline limit, so ask for less until the device agrees. */
-static struct ibv_qp *create_with_inline(mca_btl_ib_device_t *device,
-                                         const struct ibv_qp_init_attr *wanted, uint32_t most,
-                                         uint32_t *granted)
+struct ibv_qp *mca_btl_ib_create_with_inline(mca_btl_ib_device_t *device,
+                                             const struct ibv_qp_init_attr *wanted, uint32_t most,
+                                             uint32_t *granted)
 {
     static const uint32_t sizes[] = {256, 216, 128, 96, 80, 64, 48, 32, 0};
     if (most > 0 && device->inline_ceiling > ABSURD_INLINE && !check_inline(device, wanted)) {
         most = 0;
     }
+    /* A refusal was about the size only if a smaller one is granted. */
+    uint32_t ceiling = device->inline_ceiling;
     for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); ++i) {
         if (sizes[i] > most || sizes[i] >= device->inline_ceiling) {
             continue;
@@ -82,10 +84,11 @@ static struct ibv_qp *create_with_inline(mca_btl_ib_device_t *device,
         struct ibv_qp *qp = ibv_create_qp(device->pd, &attr);
         if (NULL != qp) {
             *granted = attr.cap.max_inline_data;
+            device->inline_ceiling = ceiling;
             return qp;
         }
         if (EINVAL == errno && sizes[i] > 0) {
-            device->inline_ceiling = sizes[i];
+            ceiling = sizes[i];
         }
     }
     return NULL;
@@ -174,7 +177,8 @@ int mca_btl_ib_qp_create(mca_btl_ib_qp_t *qp, const mca_btl_ib_local_address_t *
         .qp_type = IBV_QPT_RC,
     };
     do {
-        qp->verbs = create_with_inline(device, &wanted, inline_for[role], &qp->max_inline);
+        qp->verbs
+            = mca_btl_ib_create_with_inline(device, &wanted, inline_for[role], &qp->max_inline);
     } while (NULL == qp->verbs
              && mca_btl_ib_make_room(BTL_IB_QUEUE_PAIRS, device, queue_bytes(qp->send_depth)));
     if (NULL == qp->verbs) {

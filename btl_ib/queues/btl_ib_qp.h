@@ -32,6 +32,10 @@ typedef struct {
 int mca_btl_ib_qp_create(mca_btl_ib_qp_t *qp, const mca_btl_ib_local_address_t *address,
                          mca_btl_ib_qp_role_t role, bool may_share_receives, void *owner,
                          mca_btl_ib_cause_t *cause);
+/* ibv_create_qp for any type, with as much inline data as the device has, up to about `most`. */
+struct ibv_qp *mca_btl_ib_create_with_inline(mca_btl_ib_device_t *device,
+                                             const struct ibv_qp_init_attr *wanted, uint32_t most,
+                                             uint32_t *granted);
 /* Whether the budget allows a queue pair that the core could do without. */
 bool mca_btl_ib_qp_is_affordable(const mca_btl_ib_device_t *device);
 /* Takes it to RTS, on InfiniBand and RoCE. */

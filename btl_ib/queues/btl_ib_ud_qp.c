@@ -1,6 +1,7 @@
 #include "btl_ib/queues/btl_ib_ud_qp.h"
 
 #include "btl_ib/memory/btl_ib_slab.h"
+#include "btl_ib/queues/btl_ib_qp.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +12,7 @@
 enum {
     SEND_SLOTS = 32,
     SIGNAL_EVERY = 8,
+    MOST_INLINE = 128,
     SLAB_BUFFERS = 32,
     MOST_FIRST_SLABS = 8,
     GRH_SIZE = 40,           /* precedes every datagram, whether it had one or not */
@@ -122,7 +124,7 @@ static void do_without(mca_btl_ib_ud_qp_t *qp, int error)
 
 static bool create(mca_btl_ib_ud_qp_t *qp)
 {
-    const mca_btl_ib_device_t *device = device_of(qp);
+    mca_btl_ib_device_t *device = device_of(qp);
     int most = MIN(device->limits.max_qp_wr, device->limits.max_cqe) / SLAB_BUFFERS;
     qp->most_slabs = MIN(most, BTL_IB_UD_SLABS);
     int depth = (int) qp->most_slabs * SLAB_BUFFERS;
@@ -132,20 +134,13 @@ static bool create(mca_btl_ib_ud_qp_t *qp)
         return false;
     }
     (void) fcntl(qp->channel->fd, F_SETFL, O_NONBLOCK);
-    /* No attribute gives the inline limit. */
-    static const uint32_t sizes[] = {192, 96, 0};
-    for (int i = 0; i < 3 && NULL == qp->verbs && (0 == i || EINVAL == errno); ++i) {
-        struct ibv_qp_init_attr wanted = {.send_cq = qp->send_cq,
-                                          .recv_cq = qp->receive_cq,
-                                          .cap = {.max_send_wr = SEND_SLOTS,
-                                                  .max_recv_wr = depth,
-                                                  .max_send_sge = 1,
-                                                  .max_recv_sge = 1,
-                                                  .max_inline_data = sizes[i]},
-                                          .qp_type = IBV_QPT_UD};
-        qp->verbs = ibv_create_qp(device->pd, &wanted);
-        qp->max_inline = sizes[i];
-    }
+    const struct ibv_qp_init_attr wanted = {
+        .send_cq = qp->send_cq,
+        .recv_cq = qp->receive_cq,
+        .cap
+        = {.max_send_wr = SEND_SLOTS, .max_recv_wr = depth, .max_send_sge = 1, .max_recv_sge = 1},
+        .qp_type = IBV_QPT_UD};
+    qp->verbs = mca_btl_ib_create_with_inline(device, &wanted, MOST_INLINE, &qp->max_inline);
     return NULL != qp->verbs;
 }
 
