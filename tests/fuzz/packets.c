@@ -61,9 +61,9 @@ bool mca_btl_ib_pool_grow(mca_btl_ib_pool_t *pool)
     abort();
 }
 
-void mca_btl_ib_announce_peer(mca_btl_ib_peer_t *closing)
+void mca_btl_ib_announce_peer(mca_btl_ib_peer_t *peer)
 {
-    REQUIRE(&peer == closing
+    REQUIRE(peer == peer_endpoint.peer
             && (connections[0].closing.fin_heard || connections[1].closing.fin_heard));
 }
 
