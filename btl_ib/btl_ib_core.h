@@ -300,6 +300,8 @@ typedef struct {
     bool spans_hosts; /* so that the job would miss ib */
     /* Returns what that process published at start-up, for the core to free. */
     bool (*fetch_record)(opal_process_name_t name, void **bytes, size_t *size);
+    /* Gets the reason why no port is usable, if the user has not been told. */
+    void (*on_no_port)(const char *reason);
     /* Called on an MPI thread with one line for the user. If this returns, whatever waits for the
      * peer completes as failed. Without a peer, the core itself cannot go on. */
     void (*on_fault)(mca_btl_ib_endpoint_t *peer, const char *line);

@@ -230,6 +230,10 @@ bool mca_btl_ib_start(const mca_btl_ib_owner_t *owner, mca_btl_ib_record_t *reco
         tell_of_limit(owner, mca_btl_ib_limit_needed(discovery, &ranking));
     } else if (BTL_IB_NO_PORT == outcome && owner->named) {
         append_ports(&notice, discovery);
+    } else if (BTL_IB_NO_PORT == outcome) {
+        mca_btl_ib_text_t reason = {0};
+        append_ports(&reason, discovery);
+        owner->on_no_port(reason.text);
     }
     mca_btl_ib_check_list(discovery, &notice);
     if (notice.length > 0) {
