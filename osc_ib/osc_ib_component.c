@@ -7,6 +7,7 @@
 #include "osc_ib/osc_ib_staging.h"
 #include "osc_ib/osc_ib_window.h"
 
+#include "btl_ib/btl/btl_ib_abi_mpi.h"
 #include "btl_ib/btl/btl_ib_release.h"
 
 #include "ompi/mca/coll/coll.h"
@@ -27,12 +28,9 @@ static bool is_started;
 
 __attribute__((visibility("default"))) extern ompi_osc_base_component_t mca_osc_ib_component;
 
-/* The BTL has told the user if this is the wrong Open MPI. */
 static int component_register(void)
 {
-    if (!mca_btl_ib_is_our_version() || !mca_btl_ib_has_our_layout()
-        || sizeof(ompi_win_t) != OBJ_CLASS(ompi_win_t)->cls_sizeof
-        || sizeof(ompi_communicator_t) != OBJ_CLASS(ompi_communicator_t)->cls_sizeof) {
+    if (!mca_btl_ib_abi_fits_mpi("mca_osc_ib.so", true)) {
         return OMPI_ERR_NOT_AVAILABLE;
     }
     priority = PRIORITY;
@@ -161,9 +159,7 @@ static int component_finalize(void)
 }
 
 ompi_osc_base_component_t mca_osc_ib_component = {
-    .osc_version = {OSC_IB_BASE_VERSION, .mca_component_name = "ib",
-                    MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
-                                          OMPI_RELEASE_VERSION),
+    .osc_version = {OSC_IB_BASE_VERSION, .mca_component_name = "ib", BTL_IB_COMPONENT_VERSION,
                     .mca_register_component_params = component_register},
     .osc_init = component_init,
     .osc_query = component_query,

@@ -1,31 +1,29 @@
 /* What Open MPI finds when it loads mca_btl_ib.so. */
+#include "btl_ib/btl/btl_ib_abi.h"
 #include "btl_ib/btl/btl_ib_error.h"
 #include "btl_ib/btl/btl_ib_module.h"
 #include "btl_ib/btl/btl_ib_params.h"
 #include "btl_ib/btl/btl_ib_pvars.h"
 #include "btl_ib/btl/btl_ib_release.h"
+#include "btl_ib/btl/btl_ib_selection.h"
 
 #include "opal/mca/btl/base/base.h"
+#include "opal/mca/hwloc/base/base.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 static bool fits_this_open_mpi(void)
 {
-    if (!mca_btl_ib_is_our_version()) {
-        mca_btl_ib_say(
-            "this mca_btl_ib.so was built for Open MPI %d.%d and cannot run in %s; build it "
-            "again against this Open MPI",
-            OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, opal_version_string);
-        return false;
+    const char *difference = mca_btl_ib_abi_opal_difference();
+    /* Open MPI hands over its topology, whose structs change with hwloc's major version. */
+    if (NULL == difference && HWLOC_API_VERSION >> 16 != hwloc_get_api_version() >> 16) {
+        difference = "HWLOC_API_VERSION";
     }
-    if (!mca_btl_ib_has_our_layout()) {
-        mca_btl_ib_say("this mca_btl_ib.so was built for an Open MPI %d.%d with other configure "
-                       "options, such as --enable-debug; build it again against this Open MPI",
-                       OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
-        return false;
+    if (NULL != difference) {
+        mca_btl_ib_abi_decline("mca_btl_ib.so", difference);
     }
-    return true;
+    return NULL == difference;
 }
 
 /* ompi_info calls this too, so it touches no hardware. */
@@ -58,10 +56,14 @@ static int component_close(void)
 static unsigned rounds;
 static char round_key[32];
 
+/* The first round's key holds Open MPI's version and not ours, so that two releases of ib find each
+ * other's records and can say that they differ. */
+static const mca_base_component_t first_key = {MCA_BTL_DEFAULT_VERSION("ib")};
+
 static bool publish(void *record, size_t size)
 {
     int rc;
-    OPAL_MODEX_SEND(rc, BTL_IB_MODEX_SCOPE, &mca_btl_ib_component.btl_version, record, size);
+    OPAL_MODEX_SEND(rc, BTL_IB_MODEX_SCOPE, &first_key, record, size);
     if (0 == rc && rounds > 1) {
         OPAL_MODEX_SEND_STRING(rc, BTL_IB_MODEX_SCOPE, round_key, record, size);
     }
@@ -74,9 +76,25 @@ static bool fetch_record(opal_process_name_t name, void **bytes, size_t *size)
     if (rounds > 1 && OPAL_PROC_MY_NAME.jobid == name.jobid) {
         OPAL_MODEX_RECV_STRING(rc, round_key, &name, bytes, size);
     } else {
-        OPAL_MODEX_RECV(rc, &mca_btl_ib_component.btl_version, &name, bytes, size);
+        OPAL_MODEX_RECV(rc, &first_key, &name, bytes, size);
     }
     return 0 == rc;
+}
+
+static bool has_ports(opal_process_name_t name)
+{
+    void *bytes = NULL;
+    size_t size;
+    bool found = fetch_record(name, &bytes, &size);
+    free(bytes);
+    return found;
+}
+
+static void on_no_port(const char *reason)
+{
+    if (1 == rounds) {
+        mca_btl_ib_warn_if_left_behind(reason, has_ports);
+    }
 }
 
 /* A mistake in the settings matters only where ib could have been used, or was asked for. */
@@ -105,6 +123,7 @@ static mca_btl_base_module_t **component_init(int *count, bool progress_threads,
     const mca_btl_ib_owner_t owner = {.named = mca_btl_ib_was_named(),
                                       .spans_hosts = mca_btl_ib_ranks_on_other_hosts() > 0,
                                       .fetch_record = fetch_record,
+                                      .on_no_port = on_no_port,
                                       .on_fault = mca_btl_ib_on_fault};
     void *record;
     size_t record_size;
@@ -121,14 +140,17 @@ static mca_btl_base_module_t **component_init(int *count, bool progress_threads,
         free(modules);
         return NULL;
     }
+    mca_btl_ib_yield_to_rival(owner.named && 1 == rounds && 0 == OPAL_PROC_MY_NAME.vpid);
     modules[(*count)++] = &mca_btl_ib_module;
     return modules;
 }
 
+/* Our version takes the place of the default one. */
+#pragma GCC diagnostic ignored "-Woverride-init"
 mca_btl_base_component_t mca_btl_ib_component = {
-    .btl_version
-    = {MCA_BTL_DEFAULT_VERSION("ib"), .mca_open_component = component_open,
-       .mca_close_component = component_close, .mca_register_component_params = component_register},
+    .btl_version = {MCA_BTL_DEFAULT_VERSION("ib"), BTL_IB_COMPONENT_VERSION,
+                    .mca_open_component = component_open, .mca_close_component = component_close,
+                    .mca_register_component_params = component_register},
     .btl_init = component_init,
     .btl_progress = mca_btl_ib_progress,
 };

@@ -3,6 +3,7 @@
 #include "btl_ib/btl/btl_ib_descriptor.h"
 #include "btl_ib/btl/btl_ib_error.h"
 #include "btl_ib/btl/btl_ib_one_sided.h"
+#include "btl_ib/btl/btl_ib_selection.h"
 #include "btl_ib/btl/btl_ib_sendi.h"
 
 #include "opal/mca/btl/base/base.h"
@@ -81,6 +82,10 @@ static int add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **
                      mca_btl_ib_btl_endpoint_t **endpoints, opal_bitmap_t *reachable)
 {
     (void) module;
+    /* Only osc/rdma asks then, and it must choose as it did before ib was installed. */
+    if (NULL != mca_btl_ib_rival_pml()) {
+        return OPAL_ERR_UNREACH;
+    }
     bool listen = NULL != reachable && expect_peers();
     for (size_t i = 0; i < count; ++i) {
         mca_btl_ib_endpoint_t *endpoint = mca_btl_ib_endpoint_get(procs[i]->proc_name);
@@ -110,6 +115,9 @@ static int del_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **
 static int finalize(mca_btl_base_module_t *module)
 {
     (void) module;
+    if (mca_btl_ib_finalizing) {
+        return OPAL_SUCCESS; /* it has closed early, for a rival PML */
+    }
     mca_btl_ib_finalizing = true;
     mca_btl_ib_close();
     mca_btl_ib_one_sided_close();
