@@ -5,6 +5,7 @@
 #include "pml_ib/pml_ib_send.h"
 #include "pml_ib/pml_ib_unexpected.h"
 
+#include "btl_ib/btl/btl_ib_abi_mpi.h"
 #include "btl_ib/btl/btl_ib_release.h"
 
 #include "ompi/mca/pml/base/base.h"
@@ -140,9 +141,9 @@ static mca_pml_base_module_t module = {
 
 static int component_register(void)
 {
-    if (!mca_btl_ib_is_our_version() || !mca_btl_ib_has_our_layout()
-        || sizeof(ompi_request_t) != OBJ_CLASS(ompi_request_t)->cls_sizeof
-        || sizeof(ompi_communicator_t) != OBJ_CLASS(ompi_communicator_t)->cls_sizeof) {
+    const char *selection = ompi_pml_base_framework.framework_selection;
+    bool is_named = NULL != selection && '\0' != selection[0] && '^' != selection[0];
+    if (!mca_btl_ib_abi_fits_mpi("mca_pml_ib.so", is_named)) {
         return OMPI_ERR_NOT_AVAILABLE;
     }
     mca_pml_ib.unexpected_limit = UNEXPECTED_LIMIT;
@@ -211,9 +212,7 @@ static int component_close(void)
 
 mca_pml_base_component_t mca_pml_ib_component = {
     .pmlm_version
-    = {PML_IB_BASE_VERSION, .mca_component_name = "ib",
-       MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
-                             OMPI_RELEASE_VERSION),
+    = {PML_IB_BASE_VERSION, .mca_component_name = "ib", BTL_IB_COMPONENT_VERSION,
        .mca_close_component = component_close, .mca_register_component_params = component_register},
     .pmlm_init = component_init,
     .pmlm_finalize = component_finalize,
