@@ -47,18 +47,30 @@ install-data-hook:
 	for kind in btl osc pml; do rm -f '$(DESTDIR)$(opallibdir)'/mca_$${kind}_ib.la; done
 	@test -z '$(btl_ib_parameter_file)' || \
 	    $(srcdir)/tools/search-path add '$(DESTDIR)$(btl_ib_parameter_file)'
+	test -z '$(btl_ib_modulefile)' || { \
+	    $(MKDIR_P) "$$(dirname '$(DESTDIR)$(btl_ib_modulefile)')" && \
+	    sed -e 's|[@]VERSION@|$(PACKAGE_VERSION)|' -e 's|[@]OMPI_VERSION@|$(ompi_version)|' \
+	        -e 's|[@]OMPI_BINDIR@|$(ompi_bindir)|' -e 's|[@]COMPONENTDIR@|$(opallibdir)|' \
+	        -e 's|[@]BINDIR@|$(bindir)|' -e 's|[@]MANDIR@|$(mandir)|' \
+	        $(srcdir)/packaging/modulefile.in >'$(DESTDIR)$(btl_ib_modulefile)'; }
 
 uninstall-hook:
 	for kind in btl osc pml; do rm -f '$(DESTDIR)$(opallibdir)'/mca_$${kind}_ib.so; done
 	@test -z '$(btl_ib_parameter_file)' || \
 	    $(srcdir)/tools/search-path remove '$(DESTDIR)$(btl_ib_parameter_file)'
+	test -z '$(btl_ib_modulefile)' || rm -f '$(DESTDIR)$(btl_ib_modulefile)'
+
+distclean-local:
+	rm -rf ompi-headers
 
 AM_DISTCHECK_CONFIGURE_FLAGS = --with-componentdir='$${libdir}/openmpi'
 
-# The tarball holds every source file, whether or not a Makefile.am names it.
+# The tarball holds every source file, whether or not a Makefile.am names it, and a spec for
+# rpmbuild -tb.
 dist-hook:
 	cd $(srcdir) && tools/list-sources | tar -chf - -T - | \
 	    (cd "$(abs_builddir)" && tar -xf - -C "$(distdir)" --skip-old-files)
+	sed 's|[@]VERSION@|$(PACKAGE_VERSION)|' $(srcdir)/packaging/btl_ib.spec.in >$(distdir)/btl_ib.spec
 
 .PHONY: test-programs coverage
 test-programs: all

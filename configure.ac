@@ -1,7 +1,8 @@
 # The standalone build, against an installed Open MPI. Inside Open MPI's tree only configure.m4
 # and Makefile.am are used.
 AC_PREREQ([2.69])
-AC_INIT([btl_ib], [0.1.0])
+AC_INIT([btl_ib], m4_esyscmd_s([tools/version]))
+AC_SUBST([CONFIGURE_DEPENDENCIES], ['$(top_srcdir)/btl_ib/btl/btl_ib_release.h'])
 AC_CONFIG_SRCDIR([configure.m4])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
@@ -14,9 +15,11 @@ LT_INIT([disable-static])
 m4_define([BTL_IB_STANDALONE])
 m4_include([configure.m4])
 
+BTL_IB_FIND_OPEN_MPI
 BTL_IB_CHECK_LIBRARIES
 AS_IF([test -n "$btl_ib_problem"], [AC_MSG_ERROR([$btl_ib_problem])])
 BTL_IB_CHECK_OPEN_MPI
+BTL_IB_CHOOSE_DESTINATION
 BTL_IB_DEVELOPER_OPTIONS
 AM_CONDITIONAL([MCA_BUILD_opal_btl_ib_DSO], [true])
 AM_CONDITIONAL([BTL_IB_STANDALONE], [true])
@@ -44,3 +47,5 @@ btl_ib $PACKAGE_VERSION
 END
 AS_IF([test -n "$btl_ib_parameter_file"],
       [echo "  search path:   set in $btl_ib_parameter_file, because this mpirun hides that folder"])
+AS_IF([test -n "$btl_ib_modulefile"],
+      [echo "  to use it:     module use ${with_module_root%/}/modulefiles && module load $btl_ib_module"])

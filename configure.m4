@@ -13,6 +13,9 @@ AC_DEFUN([BTL_IB_CHECK_VERBS], [
                 [AS_HELP_STRING([--with-openib-libdir=DIR], [old spelling of --with-verbs-libdir])])
     btl_ib_verbs_prefix=${with_verbs:-$with_openib}
     btl_ib_verbs_libdir=${with_verbs_libdir:-$with_openib_libdir}
+    m4_ifdef([BTL_IB_STANDALONE], [
+        AS_CASE([$btl_ib_verbs_prefix$btl_ib_verbs_libdir],
+                ['' | yes], [btl_ib_verbs_prefix=$btl_ib_verbs_home])])
 
     BTL_IB_CHECK_LIBRARY([verbs], [ibverbs], [infiniband/verbs.h],
         [ibv_open_device ibv_get_device_list ibv_create_srq ibv_resize_cq ibv_query_gid_ex],
@@ -59,9 +62,15 @@ AC_DEFUN([BTL_IB_CHECK_HWLOC], [m4_ifdef([BTL_IB_STANDALONE], [
                 [AS_HELP_STRING([--with-hwloc-libdir=DIR], [folder that holds libhwloc.so])])
     btl_ib_hwloc_prefix=$with_hwloc
     btl_ib_hwloc_libdir=$with_hwloc_libdir
+    AS_CASE([$with_hwloc$with_hwloc_libdir], ['' | yes], [btl_ib_hwloc_prefix=$btl_ib_hwloc_home])
 
-    BTL_IB_CHECK_LIBRARY([hwloc], [hwloc], [hwloc.h], [hwloc_topology_init hwloc_get_cpubind],
-        [hwloc 1.11 or later], [libhwloc-dev (Debian) or hwloc-devel (Red Hat, SUSE)])
+    AS_IF([test "$btl_ib_hwloc_is_built_in$with_hwloc$with_hwloc_libdir" = yes], [
+        btl_ib_hwloc_summary="inside $ompi_opal"
+    ], [
+        BTL_IB_CHECK_LIBRARY([hwloc], [hwloc], [hwloc.h], [hwloc_topology_init hwloc_get_cpubind],
+            [hwloc 1.11 or later], [libhwloc-dev (Debian) or hwloc-devel (Red Hat, SUSE)])
+        btl_ib_hwloc_home=$btl_ib_prefix
+    ])
 ], [:])])
 
 # BTL_IB_CHECK_LIBRARIES
