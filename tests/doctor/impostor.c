@@ -1,6 +1,8 @@
 /* Stands in for mca_btl_ib.so. The cases build it with one fault or another. */
 #include "opal_config.h"
 
+#include "btl_ib/btl/btl_ib_release.h"
+
 #include "opal/constants.h"
 #include "opal/mca/mca.h"
 
@@ -9,7 +11,7 @@
 #include <stdlib.h>
 
 #ifndef MAJOR
-#    define MAJOR OPAL_MAJOR_VERSION
+#    define MAJOR BTL_IB_RELEASE_MAJOR
 #endif
 #ifndef NAME
 #    define NAME "ib"
@@ -31,5 +33,6 @@ static int register_component(void)
 const mca_base_component_t mca_btl_ib_component
     = {.mca_component_name = NAME,
        .mca_component_major_version = MAJOR,
-       .mca_component_minor_version = OPAL_MINOR_VERSION,
+       .mca_component_minor_version = BTL_IB_RELEASE_MINOR,
+       .mca_component_release_version = BTL_IB_RELEASE_PATCH,
        .mca_register_component_params = register_component};

@@ -151,14 +151,34 @@ static void examine_mpirun(const char *file)
     }
 }
 
-void examine_component(host_row_t *host)
+/* If the BTL is absent too, its finding explains all three. */
+static void examine_client(int kind, host_row_t *host)
 {
+    static const char *const losses[]
+        = {[OSC] = "windows are slower, and hang if other hosts have it",
+           [PML] = "a job with --mca pml ib does not start"};
+    component_row_t *component = &host->components[kind];
+    const char *stem = scanned_file(frameworks[kind], "ib");
+    if (NULL != stem && !mca_base_component_disable_dlopen) {
+        PUT(component->file, "%s.so", stem);
+        component->loads = examine_loading(kind, component->file);
+        component->is_registered = component->loads && register_component(kind, component->file);
+    } else if (host->components[BTL].loads) {
+        add_finding(WARNING, "component", "Install all of btl_ib on this host.",
+                    "mca_%s_ib.so is not on Open MPI's search path: %s", frameworks[kind],
+                    losses[kind]);
+    }
+}
+
+void examine_components(host_row_t *host)
+{
+    component_row_t *btl = &host->components[BTL];
     PUT(host->open_mpi, "%s", opal_version_string);
     const char *stem = scanned_file("btl", "ib");
     const char *file = NULL;
     if (is_built_in("btl", "ib")) {
-        PUT(host->component, "built in");
-        host->loads = true;
+        PUT(btl->file, "built in");
+        btl->loads = true;
     } else if (mca_base_component_disable_dlopen) {
         add_finding(
             ERROR, "component", "Unset it.",
@@ -166,10 +186,12 @@ void examine_component(host_row_t *host)
     } else if (NULL == stem) {
         explain_absence();
     } else {
-        PUT(host->component, "%s.so", stem);
-        file = host->component;
-        host->loads = examine_loading(file);
+        PUT(btl->file, "%s.so", stem);
+        file = btl->file;
+        btl->loads = examine_loading(BTL, file);
     }
+    examine_client(OSC, host);
+    examine_client(PML, host);
     if (!has_component("btl", "self")) {
         add_finding(ERROR, "component",
                     "Add SYSTEM_DEFAULT to the parameter opal_mca_base_component_path, before any "

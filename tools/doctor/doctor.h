@@ -14,8 +14,14 @@ typedef struct {
 
 extern options_t options;
 
+/* open_mpi.c: if jobs run in another Open MPI than the doctor does, judges that and returns true.
+ */
+bool examine_other_open_mpi(host_row_t *host);
+/* False, after adding findings, if the doctor must not touch the structs of the loaded library. */
+bool doctor_fits_library(void);
+
 /* component.c: whether Open MPI finds ib, here and under mpirun, and can load it. */
-void examine_component(host_row_t *host);
+void examine_components(host_row_t *host);
 /* Whether Open MPI finds that component, built in or as a file. */
 bool has_component(const char *framework, const char *name);
 
@@ -25,7 +31,9 @@ bool mpirun_is_ours(void);
 bool mpirun_sets_path(mca_btl_ib_text_t *path);
 
 /* loading.c: returns whether the file would load, after adding a finding if not. */
-bool examine_loading(const char *file);
+bool examine_loading(int kind, const char *file);
+/* Loads a file that has passed into the doctor itself, and registers its parameters. */
+bool register_component(int kind, const char *file);
 
 /* apart.c: runs `work` in a child with a time limit, and returns its wait status. */
 int run_apart(int (*work)(const void *), const void *argument, mca_btl_ib_text_t *output);
@@ -35,10 +43,21 @@ bool run_command(const char *const *words, mca_btl_ib_text_t *output);
 /* settings.c: fills in mca_btl_ib_settings. */
 typedef struct {
     bool hold; /* they let ib run */
-    bool ucx_competes;
+    /* The parameters of these names. */
+    char btl[SENTENCE_SIZE], osc[SENTENCE_SIZE], pml[SENTENCE_SIZE], mtl[SENTENCE_SIZE];
 } settings_verdict_t;
 
-settings_verdict_t examine_settings(void);
+void examine_settings(const host_row_t *host, settings_verdict_t *settings);
+/* Whether such a parameter allows that component, and whether it asks for it. */
+bool selects(const char *list, const char *name);
+bool names(const char *list, const char *name);
+
+/* spelling.c */
+void examine_spelling(const host_row_t *host);
+
+/* choice.c: the first may start MPI in a child, and the second needs the list of ports. */
+void examine_pml(const settings_verdict_t *settings, host_row_t *host);
+void judge_choice(const settings_verdict_t *settings, host_row_t *host);
 
 /* cache.c: whether the registration cache would be on. */
 void examine_cache(host_row_t *host);

@@ -1,6 +1,10 @@
 /* Loads a component's file as Open MPI would, and explains a failure. */
 #include "tools/doctor/doctor.h"
 
+#include "btl_ib/btl/btl_ib_release.h"
+
+#include "ompi/mca/pml/base/base.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
@@ -13,9 +17,14 @@ typedef enum {
     /* Apart from 1, with which a library may exit by itself. */
     LOADER_REFUSES = 10,
     NO_COMPONENT,
-    OTHER_OPEN_MPI,
+    OTHER_RELEASE,
     DECLINES
 } outcome_t;
+
+typedef struct {
+    int kind;
+    const char *file;
+} candidate_t;
 
 extern const ElfW(Ehdr) __ehdr_start; /* the doctor's own, from the linker */
 
@@ -64,26 +73,46 @@ static bool header_fits(const char *file)
     return true;
 }
 
-/* Runs in a child, and prints the details of its outcome. */
-static int load(const void *file)
+static const mca_base_component_t *find_component(void *library, int kind)
 {
-    void *library = dlopen(file, RTLD_NOW | RTLD_GLOBAL);
+    char symbol[NAME_SIZE];
+    PUT(symbol, "mca_%s_ib_component", frameworks[kind]);
+    return dlsym(library, symbol);
+}
+
+/* Runs in a child, and prints the details of its outcome. */
+static int load(const void *argument)
+{
+    const candidate_t *candidate = argument;
+    void *library = dlopen(candidate->file, RTLD_NOW | RTLD_GLOBAL);
     if (NULL == library) {
         (void) fputs(dlerror(), stderr);
         return LOADER_REFUSES;
     }
-    const mca_base_component_t *component = dlsym(library, "mca_btl_ib_component");
+    const mca_base_component_t *component = find_component(library, candidate->kind);
     if (NULL == component || 0 != strcmp(component->mca_component_name, "ib")) {
         return NO_COMPONENT;
     }
-    /* A BTL's version is that of the Open MPI whose headers it was built with. */
-    if (OPAL_MAJOR_VERSION != component->mca_component_major_version
-        || OPAL_MINOR_VERSION != component->mca_component_minor_version) {
-        (void) fprintf(stderr, "%d.%d", component->mca_component_major_version,
-                       component->mca_component_minor_version);
-        return OTHER_OPEN_MPI;
+    ompi_pml_base_framework.framework_selection = "ib"; /* or pml ib declines in silence */
+    if (OPAL_SUCCESS != component->mca_register_component_params()) {
+        return DECLINES;
     }
-    return OPAL_SUCCESS == component->mca_register_component_params() ? LOADS : DECLINES;
+    if (BTL_IB_RELEASE_MAJOR != component->mca_component_major_version
+        || BTL_IB_RELEASE_MINOR != component->mca_component_minor_version
+        || BTL_IB_RELEASE_PATCH != component->mca_component_release_version) {
+        (void) fprintf(stderr, "%d.%d.%d", component->mca_component_major_version,
+                       component->mca_component_minor_version,
+                       component->mca_component_release_version);
+        return OTHER_RELEASE;
+    }
+    return LOADS;
+}
+
+bool register_component(int kind, const char *file)
+{
+    void *library = dlopen(file, RTLD_NOW);
+    const mca_base_component_t *component = NULL != library ? find_component(library, kind) : NULL;
+    return NULL != component && OPAL_SUCCESS == component->mca_register_component_params();
 }
 
 static bool names_open_mpi(const char *message)
@@ -124,13 +153,13 @@ static void explain_loader(const char *file, const char *message)
     add_finding(ERROR, "component", cure, "%s %s: %s", file, problem, message);
 }
 
-bool examine_loading(const char *file)
+bool examine_loading(int kind, const char *file)
 {
     if (!header_fits(file)) {
         return false;
     }
     mca_btl_ib_text_t said;
-    int status = run_apart(load, file, &said);
+    int status = run_apart(load, &(candidate_t){kind, file}, &said);
     switch (WIFEXITED(status) ? WEXITSTATUS(status) : -1) {
     case LOADS:
         return true;
@@ -141,14 +170,16 @@ bool examine_loading(const char *file)
         add_finding(ERROR, "component",
                     "The file's name, its symbol and the component's name must agree. Install "
                     "btl_ib again.",
-                    "%s holds no mca_btl_ib_component named ib", file);
+                    "%s holds no mca_%s_ib_component named ib", file, frameworks[kind]);
         break;
-    case OTHER_OPEN_MPI:
-        add_finding(ERROR, "component", REBUILD, "%s was built for Open MPI %s, but this is %d.%d",
-                    file, said.text, OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
-        break;
+    case OTHER_RELEASE:
+        add_finding(WARNING, "component", "Install all of btl_ib again, from one release.",
+                    "%s has the version %s, but btl-ib-doctor is of release %s", file, said.text,
+                    BTL_IB_RELEASE);
+        return true;
     case DECLINES:
-        add_finding(ERROR, "component", REBUILD, "%s declines to run: %s", file, said.text);
+        add_finding(ERROR, "component", REBUILD, "%s declines to run: %s", file,
+                    said.length > 0 ? said.text : "it was built for another Open MPI");
         break;
     default:
         add_finding(ERROR, "component", REBUILD, "%s ends the process that loads it: %s", file,

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>
+#include <unistd.h>
 
 options_t options = {.peers = 16, .timeout = 10, .slow_percent = 50};
 
@@ -95,24 +96,49 @@ static void load_topology(void)
     }
 }
 
+static int print_report(void)
+{
+    if (options.json) {
+        print_json();
+    } else {
+        print_text();
+    }
+    return finish(worst_finding());
+}
+
+/* This comes before MPI_Init: it forks, and reads settings that joining the job overrides. */
+static host_row_t *examine_open_mpi(settings_verdict_t *settings)
+{
+    host_row_t *host = add_rows(&report.hosts, 1);
+    PUT(host->name, "%s", this_host);
+    bool is_other = examine_other_open_mpi(host);
+    if (!is_other) {
+        examine_components(host);
+    }
+    examine_settings(host, settings);
+    if (!is_other) {
+        examine_pml(settings, host);
+    }
+    examine_cache(host);
+    return host;
+}
+
 int main(int argc, char **argv)
 {
     read_options(argc, argv);
+    (void) gethostname(this_host, sizeof(this_host) - 1);
+    if (!doctor_fits_library()) {
+        return leads_host() ? print_report() : 0;
+    }
     if (OPAL_SUCCESS != opal_init_util(&argc, &argv)) {
         give_up("Open MPI's library does not start; try ompi_info");
     }
-    /* These come before MPI_Init: one forks, and the other reads what joining overrides. */
-    host_row_t *host = NULL;
+    PUT(this_host, "%s", mca_btl_ib_host());
     settings_verdict_t settings = {0};
-    if (leads_host()) {
-        host = add_rows(&report.hosts, 1);
-        PUT(host->name, "%s", mca_btl_ib_host());
-        examine_component(host);
-        settings = examine_settings();
-        examine_cache(host);
-    }
+    host_row_t *host = leads_host() ? examine_open_mpi(&settings) : NULL;
     if (is_under_mpirun()) {
         job_join();
+        PUT(this_host, "%s", mca_btl_ib_host());
     } else {
         load_topology();
     }
@@ -125,6 +151,7 @@ int main(int argc, char **argv)
         }
         examine_devices(discovery);
         examine_ports(discovery, &settings, host);
+        judge_choice(&settings, host);
     }
     if (is_under_mpirun()) {
         try_paths(discovery);
@@ -140,10 +167,5 @@ int main(int argc, char **argv)
         }
         judge_paths();
     }
-    if (options.json) {
-        print_json();
-    } else {
-        print_text();
-    }
-    return finish(worst_finding());
+    return print_report();
 }

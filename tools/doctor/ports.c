@@ -183,19 +183,6 @@ static void examine_memlock(uint64_t needed, host_row_t *host)
     }
 }
 
-/* Open MPI's UCX component volunteers only for these devices. */
-static void examine_rival(const mca_btl_ib_discovery_t *discovery)
-{
-    for (int i = 0; i < discovery->port_count; ++i) {
-        if (is_usable(&discovery->ports[i]) && 0 == strncmp(discovery->ports[i].name, "mlx", 3)) {
-            add_finding(WARNING, "settings", "To use ib, set the parameter pml to ib or ob1.",
-                        "this Open MPI has UCX, which it prefers to ib on %s",
-                        discovery->ports[i].name);
-            return;
-        }
-    }
-}
-
 static void report_no_port(const mca_btl_ib_discovery_t *discovery)
 {
     if (0 == discovery->port_count) {
@@ -233,8 +220,5 @@ void examine_ports(mca_btl_ib_discovery_t *discovery, const settings_verdict_t *
     }
     examine_memlock(
         BTL_IB_LIMIT_TOO_LOW == outcome ? mca_btl_ib_limit_needed(discovery, &ranking) : 0, host);
-    if (settings->ucx_competes) {
-        examine_rival(discovery);
-    }
     list_ports(discovery, &ranking);
 }

@@ -75,14 +75,36 @@ static void optional_number(const char *key, long long number, bool known)
     }
 }
 
+static void truth_field(const char *key, bool truth)
+{
+    print_key(key);
+    printf("%s", truth ? "true" : "false");
+}
+
+static void print_components(const host_row_t *host)
+{
+    print_key("components");
+    separator = "{";
+    for (int kind = 0; kind < COMPONENT_KINDS; ++kind) {
+        print_key(frameworks[kind]);
+        separator = "{";
+        optional_text("file", host->components[kind].file);
+        truth_field("loads", host->components[kind].loads);
+        truth_field("chosen", host->components[kind].chosen);
+        putchar('}');
+    }
+    putchar('}');
+}
+
 static void print_host(const void *row)
 {
     const host_row_t *host = row;
     text_field("host", host->name);
     text_field("open_mpi", host->open_mpi);
-    optional_text("component", host->component);
-    print_key("loads");
-    printf("%s", host->loads ? "true" : "false");
+    optional_text("component", host->components[BTL].file);
+    truth_field("loads", host->components[BTL].loads);
+    print_components(host);
+    optional_text("pml", host->pml);
     optional_number("memlock_kib", host->memlock_kib, host->memlock_kib >= 0);
     optional_text("registration_cache", host->cache);
 }

@@ -42,10 +42,19 @@ static void print_port(const port_row_t *port)
 static void print_host(const host_row_t *host)
 {
     printf("Host %s, Open MPI %s\n", host->name, host->open_mpi);
-    if ('\0' == host->component[0]) {
-        printf("  component: not found\n");
-    } else {
-        printf("  component: %s, %s\n", host->component, host->loads ? "loads" : "does not load");
+    for (int kind = 0; kind < COMPONENT_KINDS; ++kind) {
+        const component_row_t *component = &host->components[kind];
+        if ('\0' == component->file[0]) {
+            printf("  component: %s ib not found\n", frameworks[kind]);
+        } else {
+            printf("  component: %s ib, %s, %s\n", frameworks[kind], component->file,
+                   component->loads ? "loads" : "does not load");
+        }
+    }
+    if ('\0' != host->pml[0]) {
+        printf("  mpirun would choose: pml %s, %s, %s\n", host->pml,
+               host->components[BTL].chosen ? "btl ib" : "not btl ib",
+               host->components[OSC].chosen ? "osc ib" : "not osc ib");
     }
     if (host->memlock_kib < 0) {
         printf("  locked memory: no limit\n");

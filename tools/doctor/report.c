@@ -11,6 +11,9 @@ report_t report = {.hosts.row_size = sizeof(host_row_t),
                    .paths.row_size = sizeof(path_row_t),
                    .findings.row_size = sizeof(finding_row_t)};
 
+const char *const frameworks[] = {[BTL] = "btl", [OSC] = "osc", [PML] = "pml"};
+char this_host[NAME_SIZE];
+
 void put_text(char *to, size_t size, const char *format, ...)
 {
     va_list arguments;
@@ -35,7 +38,7 @@ finding_row_t *add_finding(severity_t severity, const char *check, const char *c
 {
     finding_row_t *finding = add_rows(&report.findings, 1);
     finding->severity = severity;
-    PUT(finding->host, "%s", mca_btl_ib_host());
+    PUT(finding->host, "%s", this_host);
     PUT(finding->check, "%s", check);
     PUT(finding->cure, "%s", cure);
     va_list arguments;

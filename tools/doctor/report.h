@@ -20,10 +20,26 @@ typedef enum {
     UNKNOWN /* the doctor itself failed */
 } severity_t;
 
+/* The three components of ib, by framework. */
+enum {
+    BTL,
+    OSC,
+    PML,
+    COMPONENT_KINDS
+};
+
+extern const char *const frameworks[COMPONENT_KINDS];
+
+typedef struct {
+    char file[SENTENCE_SIZE]; /* empty if Open MPI finds none */
+    int32_t loads, chosen;
+    int32_t is_registered; /* in the doctor, which then knows its parameters */
+} component_row_t;
+
 typedef struct {
     char name[NAME_SIZE], open_mpi[NAME_SIZE];
-    char component[SENTENCE_SIZE]; /* empty if Open MPI finds none */
-    int32_t loads;
+    component_row_t components[COMPONENT_KINDS];
+    char pml[NAME_SIZE]; /* the one that mpirun would choose; empty if unknown */
     int64_t memlock_kib; /* -1 without a limit */
     char cache[16];
 } host_row_t;
@@ -81,6 +97,7 @@ typedef struct {
 } report_t;
 
 extern report_t report;
+extern char this_host[NAME_SIZE];
 
 // NOLINTBEGIN(bugprone-macro-parentheses): a declaration takes none
 #define EACH_ROW(type, row, table)                                                                 \

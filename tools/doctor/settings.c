@@ -42,14 +42,20 @@ static void list_if_set(int index, const mca_base_var_t *variable)
     // NOLINTEND(clang-analyzer-core.NullDereference)
 }
 
+static bool is_ours(const char *name)
+{
+    const char *component = strchr(name, '_');
+    return NULL != component && 0 == strncmp(component, "_ib_", strlen("_ib_"));
+}
+
 static void list_settings(void)
 {
     static const char *const others[]
-        = {"btl", "pml", "mpi_leave_pinned", "mca_base_component_path", NULL};
+        = {"btl", "osc", "pml", "mpi_leave_pinned", "mca_base_component_path", NULL};
     for (int index = 0; index < mca_base_var_get_count(); ++index) {
         const mca_base_var_t *variable;
         if (OPAL_SUCCESS == mca_base_var_get(index, &variable)
-            && (0 == strncmp(variable->mbv_full_name, "btl_ib_", strlen("btl_ib_"))
+            && (is_ours(variable->mbv_full_name)
                 || mca_btl_ib_parse_word(variable->mbv_full_name, others) >= 0)) {
             list_if_set(index, variable);
         }
@@ -57,28 +63,37 @@ static void list_settings(void)
 }
 
 /* Registers a framework's parameter alone: the framework itself would load all its components. */
-static void read_selection(const char *project, const char *framework, char **list)
+static void read_selection(const char *project, const char *framework, char list[SENTENCE_SIZE])
 {
+    static char *storage[4]; /* Open MPI keeps these, and changes them in MPI_Init */
+    static int used;
+    char **value = &storage[used++];
     if (mca_base_var_register(project, framework, NULL, NULL, "", MCA_BASE_VAR_TYPE_STRING, NULL, 0,
                               MCA_BASE_VAR_FLAG_SETTABLE, OPAL_INFO_LVL_2,
-                              MCA_BASE_VAR_SCOPE_ALL_EQ, list)
+                              MCA_BASE_VAR_SCOPE_ALL_EQ, value)
         < 0) {
         give_up("cannot read the parameter %s", framework);
     }
+    put_text(list, SENTENCE_SIZE, "%s", NULL != *value ? *value : "");
 }
 
-static bool selects(const char *list, const char *name)
+bool selects(const char *list, const char *name)
 {
-    if (NULL == list || '\0' == list[0]) {
+    if ('\0' == list[0]) {
         return true;
     }
-    char **names = opal_argv_split(list + strspn(list, "^"), ',');
+    char **entries = opal_argv_split(list + strspn(list, "^"), ',');
     bool listed = false;
-    for (int i = 0; i < opal_argv_count(names); ++i) {
-        listed |= 0 == strcmp(names[i], name);
+    for (int i = 0; i < opal_argv_count(entries); ++i) {
+        listed |= 0 == strcmp(entries[i], name);
     }
-    opal_argv_free(names);
+    opal_argv_free(entries);
     return listed != ('^' == list[0]);
+}
+
+bool names(const char *list, const char *name)
+{
+    return '\0' != list[0] && '^' != list[0] && selects(list, name);
 }
 
 static bool require(const char *framework, const char *list, const char *name, const char *cure)
@@ -91,16 +106,16 @@ static bool require(const char *framework, const char *list, const char *name, c
     return selected;
 }
 
-settings_verdict_t examine_settings(void)
+void examine_settings(const host_row_t *host, settings_verdict_t *settings)
 {
-    static char *btl, *pml;
-    read_selection("opal", "btl", &btl);
-    read_selection("ompi", "pml", &pml);
-    bool hold = require("btl", btl, "ib", "Unset it, or set it to self,vader,ib.");
+    read_selection("opal", "btl", settings->btl);
+    read_selection("ompi", "osc", settings->osc);
+    read_selection("ompi", "pml", settings->pml);
+    read_selection("ompi", "mtl", settings->mtl);
+    bool hold = require("btl", settings->btl, "ib", "Unset it, or set it to self,vader,ib.");
     /* Open MPI considers pml ib only if it is named. */
-    bool names_ours = NULL != pml && '^' != pml[0] && selects(pml, "ib");
-    hold &= names_ours
-            || require("pml", pml, "ob1",
+    hold &= names(settings->pml, "ib")
+            || require("pml", settings->pml, "ob1",
                        "Only the PMLs ib and ob1 send through ib: set it to one of them.");
 
     mca_btl_ib_text_t complaint = {0};
@@ -119,12 +134,7 @@ settings_verdict_t examine_settings(void)
         hold = false;
     }
 
-    mca_btl_ib_text_t misspelt = {0};
-    mca_btl_ib_params_check_spelling(&misspelt);
-    if (misspelt.length > 0) {
-        add_finding(WARNING, "settings", "Correct the name, in the environment or after --mca.",
-                    "%s", misspelt.text);
-    }
+    examine_spelling(host);
     list_settings();
-    return (settings_verdict_t){hold, selects(pml, "ucx") && has_component("pml", "ucx")};
+    settings->hold = hold;
 }
