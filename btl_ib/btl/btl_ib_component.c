@@ -41,6 +41,8 @@ static int component_register(void)
 static int component_open(void)
 {
     mca_btl_ib_log_open(opal_btl_base_framework.framework_output);
+    /* Here, because from 5.0 on no BTL is started if the pml parameter leaves ob1 out. */
+    mca_btl_ib_yield_to_rival(mca_btl_ib_was_named());
     return OPAL_SUCCESS;
 }
 
@@ -70,6 +72,15 @@ static bool publish(void *record, size_t size)
     return 0 == rc;
 }
 
+/* From 5.0 on, asking for a key that a rank never publishes waits for ever. So a rank without ports
+ * publishes this in place of a record. */
+static char no_record;
+
+static bool is_record(int rc, size_t size)
+{
+    return 0 == rc && size > sizeof(no_record);
+}
+
 static bool fetch_record(opal_process_name_t name, void **bytes, size_t *size)
 {
     int rc;
@@ -78,15 +89,37 @@ static bool fetch_record(opal_process_name_t name, void **bytes, size_t *size)
     } else {
         OPAL_MODEX_RECV(rc, &first_key, &name, bytes, size);
     }
-    return 0 == rc;
+    return is_record(rc, *size);
 }
 
+/* ib may not even be installed on that rank's host, so this waits only briefly, and only once. */
 static bool has_ports(opal_process_name_t name)
 {
+#if OPAL_MAJOR_VERSION >= 5
+    static bool has_waited;
+    if (has_waited) {
+        return false;
+    }
+    pmix_proc_t rank;
+    pmix_info_t timeout;
+    pmix_value_t *value = NULL;
+    int seconds = 2;
+    OPAL_PMIX_CONVERT_NAME(&rank, &name);
+    PMIX_INFO_LOAD(&timeout, PMIX_TIMEOUT, &seconds, PMIX_INT);
+    char *key = mca_base_component_to_string(&first_key);
+    int rc = NULL != key ? PMIx_Get(&rank, key, &timeout, 1, &value) : PMIX_ERR_NOMEM;
+    free(key);
+    has_waited = PMIX_ERR_TIMEOUT == rc;
+    bool found = NULL != value && is_record(rc, value->data.bo.size);
+    if (NULL != value) {
+        PMIX_VALUE_RELEASE(value);
+    }
+#else
     void *bytes = NULL;
-    size_t size;
+    size_t size = 0;
     bool found = fetch_record(name, &bytes, &size);
     free(bytes);
+#endif
     return found;
 }
 
@@ -130,6 +163,7 @@ static mca_btl_base_module_t **component_init(int *count, bool progress_threads,
     mca_btl_base_module_t **modules = malloc(sizeof(mca_btl_base_module_t *));
     if (NULL == modules || !read_settings()
         || NULL == (record = mca_btl_ib_open(&owner, &record_size))) {
+        (void) publish(&no_record, sizeof(no_record));
         free(modules);
         return NULL;
     }
@@ -140,7 +174,6 @@ static mca_btl_base_module_t **component_init(int *count, bool progress_threads,
         free(modules);
         return NULL;
     }
-    mca_btl_ib_yield_to_rival(owner.named && 1 == rounds && 0 == OPAL_PROC_MY_NAME.vpid);
     modules[(*count)++] = &mca_btl_ib_module;
     return modules;
 }

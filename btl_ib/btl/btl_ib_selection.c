@@ -1,4 +1,4 @@
-/* Open MPI starts the BTLs before it chooses a PML or exchanges start-up records, and does not call
+/* Open MPI opens the BTLs before it chooses a PML or exchanges start-up records, and does not call
  * one that it leaves unused. So these checks are progress callbacks, which remove themselves. */
 #include "btl_ib/btl/btl_ib_selection.h"
 
@@ -15,7 +15,7 @@ enum {
 };
 
 static atomic_bool awaits_pml;
-static bool owes_notice;
+static bool was_named, has_told;
 static mca_btl_ib_text_t why_no_port;
 static bool (*rank_has_ports)(opal_process_name_t);
 
@@ -62,19 +62,22 @@ static int check_pml(void)
     if (NULL == rival || osc_names_ib()) {
         return 0;
     }
-    if (owes_notice) {
+    if (was_named && !has_told && 0 == OPAL_PROC_MY_NAME.vpid) {
+        has_told = true;
         mca_btl_ib_say("the btl parameter names ib, but Open MPI chose pml %s, which uses no BTL. "
                        "To send through ib, add --mca pml ib",
                        rival);
     }
-    mca_btl_ib_explain("closing the ports, because the job uses pml %s", rival);
-    (void) mca_btl_ib_module.btl_finalize(&mca_btl_ib_module);
+    if (NULL != mca_btl_ib_core_get(BTL_IB_CORE_VERSION)) {
+        mca_btl_ib_explain("closing the ports, because the job uses pml %s", rival);
+        (void) mca_btl_ib_module.btl_finalize(&mca_btl_ib_module);
+    }
     return 0;
 }
 
-void mca_btl_ib_yield_to_rival(bool tell)
+void mca_btl_ib_yield_to_rival(bool named)
 {
-    owes_notice = tell;
+    was_named = named;
     awaits_pml = true;
     (void) opal_progress_register(check_pml);
 }

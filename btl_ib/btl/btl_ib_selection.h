@@ -10,8 +10,9 @@ const char *mca_btl_ib_rival_pml(void);
 
 /* These two act later, once Open MPI knows. */
 
-/* Closes the ports if a rival wins, unless the user has given the windows to ib. */
-void mca_btl_ib_yield_to_rival(bool tell);
+/* Closes the ports if a rival wins, unless the user has given the windows to ib. A user who
+ * has named the BTL is told. */
+void mca_btl_ib_yield_to_rival(bool named);
 /* Names this host, which has no usable port, if another has one. */
 void mca_btl_ib_warn_if_left_behind(const char *reason, bool (*has_ports)(opal_process_name_t));
 
