@@ -45,7 +45,7 @@ static bool osc_names_ib(void)
     const char *list = NULL != osc ? osc->framework_selection : NULL;
     char **names = NULL != list && '^' != list[0] ? opal_argv_split(list, ',') : NULL;
     bool found = false;
-    for (int i = 0; i < opal_argv_count(names); ++i) {
+    for (int i = 0; NULL != names && NULL != names[i]; ++i) {
         found |= 0 == strcmp(names[i], "ib");
     }
     opal_argv_free(names);
