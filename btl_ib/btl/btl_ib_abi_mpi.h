@@ -15,12 +15,19 @@
 #include "ompi/message/message.h"
 #include "ompi/op/op.h"
 #include "ompi/request/request.h"
+#include "ompi/runtime/params.h"
 #include "ompi/win/win.h"
 
 /* Names what differs, or returns NULL. ompi_proc_t is left out: it ends in a slot for each kind of
  * transport that was built, and we use only the first, which is always the BML's. */
 static inline const char *mca_btl_ib_abi_mpi_difference(void)
 {
+#if OMPI_MAJOR_VERSION < 6 /* later ones do not export it */
+    /* This changes how inline code finds a peer, and the size of nothing. */
+    if (OMPI_GROUP_SPARSE != ompi_have_sparse_group_storage) {
+        return "OMPI_GROUP_SPARSE";
+    }
+#endif
     const mca_btl_ib_abi_fact_t facts[] = {BTL_IB_ABI_CLASS(ompi_communicator_t),
                                            BTL_IB_ABI_CLASS(ompi_group_t),
                                            BTL_IB_ABI_CLASS(ompi_datatype_t),
