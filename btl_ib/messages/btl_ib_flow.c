@@ -243,7 +243,7 @@ void mca_btl_ib_flow_transmit(mca_btl_ib_endpoint_t *endpoint)
 {
     const mca_btl_ib_buffer_t *buffer = endpoint->sender.retained.head;
     mca_btl_ib_flow_t *flow = NULL != buffer ? mca_btl_ib_flow_of(endpoint) : NULL;
-    if (NULL == flow || endpoint->sequence.next == flow->cursor.seq) {
+    if (NULL == flow || NULL == flow->route.qp || endpoint->sequence.next == flow->cursor.seq) {
         return;
     }
     catch_up(endpoint);
