@@ -261,6 +261,13 @@ static void any_shapes(void)
     }
 }
 
+/* The number of datagrams depends on the MTU, and on how many are lost. */
+static count_t connected_requests(void)
+{
+    count_t datagrams = counter("datagrams");
+    return counter("work_requests") - datagrams;
+}
+
 #define SCATTERED 100000
 
 static void scattered_accumulate(void)
@@ -275,14 +282,14 @@ static void scattered_accumulate(void)
     MPI_Type_create_indexed_block(SCATTERED, 1, places, MPI_INT, &irregular);
     MPI_Type_commit(&irregular);
     MPI_Win_fence(0, window.win);
-    count_t before = counter("work_requests");
+    count_t before = connected_requests();
     if (0 == job.rank) {
         MPI_Accumulate(places, SCATTERED, MPI_INT, job_layout.next, 0, 1, irregular, MPI_SUM,
                        window.win);
         window_count(&window, job_layout.next, SCATTERED * sizeof(int));
     }
     MPI_Win_fence(MPI_MODE_NOSUCCEED, window.win);
-    count_t requests = sum_over_ranks(counter("work_requests") - before);
+    count_t requests = sum_over_ranks(connected_requests() - before);
     EXPECT(requests <= 1000, "%llu work requests", requests);
     verdict_note("work_requests=%llu", requests);
     for (int i = 0; 0 == job_layout.previous && i < 3 * SCATTERED; i++) {
