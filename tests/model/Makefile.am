@@ -9,7 +9,8 @@ libibmodel_la_CFLAGS = -fvisibility=hidden
 libibmodel_la_LDFLAGS = -module -avoid-version -shared -rpath $(abs_builddir)
 libibmodel_la_LIBADD = -ldl
 libibmodel_la_SOURCES = \
-	device/adapter_thread.c device/alias.c device/cm.h device/cm_connect.c device/cm_id.c \
+	device/adapter_thread.c device/alias.c device/changes.c device/cm.h \
+	device/cm_connect.c device/cm_id.c \
 	device/copy.c device/cq.c device/device.c device/events.c device/faults.c device/host.c \
 	device/memory.c device/model.h device/objects.c device/path.c device/port.c \
 	device/process.c device/profile.c device/qp.c device/qp_state.c device/receive.c \

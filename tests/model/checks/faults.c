@@ -98,6 +98,36 @@ static void port_returns(void)
     print_port();
 }
 
+static void change(enum ibv_event_type event)
+{
+    write_until_failure();
+    await_event(&a, event);
+    struct ibv_port_attr port;
+    __be16 first;
+    succeeds(ibv_query_port(a.context, 1, &port), "ibv_query_port");
+    succeeds(ibv_query_pkey(a.context, 1, 0, &first), "ibv_query_pkey");
+    printf("LID %#x, first key %#x\n", port.lid, be16toh(first));
+}
+
+static void lid_changes(void)
+{
+    change(IBV_EVENT_LID_CHANGE);
+}
+
+static void partitions_change(void)
+{
+    change(IBV_EVENT_PKEY_CHANGE);
+}
+
+static void device_fails(void)
+{
+    connect_pair();
+    post(&a, IBV_WR_RDMA_WRITE, 8, 0);
+    await_event(&a, IBV_EVENT_DEVICE_FATAL);
+    printf("%d completions\n", ibv_poll_cq(a.cq, 1, &(struct ibv_wc){0}));
+    exists(ibv_alloc_pd(a.context), "ibv_alloc_pd");
+}
+
 static void set_up(void)
 {
     connect_pair();
@@ -143,6 +173,9 @@ const struct scenario scenarios[] = {SCENARIO(datagrams),
                                      SCENARIO(late_write_to_halted_target),
                                      SCENARIO(port_lost),
                                      SCENARIO(port_returns),
+                                     SCENARIO(lid_changes),
+                                     SCENARIO(partitions_change),
+                                     SCENARIO(device_fails),
                                      SCENARIO(set_up),
                                      SCENARIO(large_queues),
                                      SCENARIO(refused_sends),

@@ -109,13 +109,30 @@ void async_event(struct ibv_context *context, enum ibv_event_type type, void *ob
 
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-    return event_pop(&((struct context *) context)->events, event, sizeof(*event)) ? 0 : -1;
+    if (event_pop(&((struct context *) context)->events, event, sizeof(*event))) {
+        if (IBV_EVENT_DEVICE_FATAL == event->event_type) {
+            failed_context_read((struct context *) context);
+        }
+        return 0;
+    }
+    if (0 != ((struct context *) context)->vain_reads) {
+        failed_context_read((struct context *) context);
+        errno = EIO;
+    }
+    return -1;
 }
 
 void ibv_ack_async_event(struct ibv_async_event *event)
 {
     LOCKED;
-    if (IBV_EVENT_PORT_ERR != event->event_type && IBV_EVENT_PORT_ACTIVE != event->event_type) {
+    switch (event->event_type) {
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+    case IBV_EVENT_DEVICE_FATAL:
+        break;
+    default:
         object_acknowledge(event->element.qp, 1);
     }
 }

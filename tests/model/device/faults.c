@@ -5,7 +5,7 @@
 
 struct fault {
     enum fault_kind kind;
-    const char *host, *device, *ops;
+    const char *host, *device, *ops, *to;
     int rank;
     unsigned port;
     uint64_t after, every, count, at, events, fired, random;
@@ -32,10 +32,20 @@ static const struct {
     [FAULT_UNHEARD] = {"unheard", REQUESTS, 20 * MILLISECOND},
     [FAULT_WRITE_HELD] = {"write-held", "write", 20 * MILLISECOND},
     [FAULT_SLOW] = {"slow", "qp,mr,resize", MILLISECOND},
+    [FAULT_DEVICE_FATAL] = {"device-fatal", REQUESTS, 0},
+    [FAULT_LID_CHANGE] = {"lid-change", REQUESTS, 0},
+    [FAULT_PKEY_CHANGE] = {"pkey-change", REQUESTS, 0},
+    [FAULT_BOND_FAILOVER] = {"bond-failover", REQUESTS, 0},
 };
 
 static struct fault faults[MAX_FAULTS];
 static unsigned fault_count;
+
+/* These are all triggered as port-down is. */
+static bool befalls_ports(enum fault_kind kind)
+{
+    return FAULT_PORT_DOWN == kind || kind >= FAULT_DEVICE_FATAL;
+}
 
 /* The position of `word`, which ends at a comma or the end, in a list with commas; or -1. */
 static int list_position(const char *list, const char *word)
@@ -80,7 +90,7 @@ static void set(struct fault *fault, const char *name, const char *value)
         fault->count = setting_number(name, value, UINT32_MAX);
     } else if (0 == strcmp(name, "rate")) {
         fault->rate = real_number(name, value, 1);
-    } else if (0 == strcmp(name, "at") && FAULT_PORT_DOWN == fault->kind) {
+    } else if (0 == strcmp(name, "at") && befalls_ports(fault->kind)) {
         fault->at = (uint64_t) (real_number(name, value, 1e9) * MILLISECOND);
     } else if (0 == strcmp(name, "for")) {
         fault->effect.duration = (uint64_t) (real_number(name, value, 1e9) * MILLISECOND);
@@ -90,6 +100,8 @@ static void set(struct fault *fault, const char *name, const char *value)
         fault->effect.status = MAX(1, setting_number(name, value, IBV_WC_GENERAL_ERR));
     } else if (0 == strcmp(name, "delivered")) {
         fault->fate = choose(name, value, "no,yes,late,random");
+    } else if (0 == strcmp(name, "to") && fault->kind >= FAULT_PKEY_CHANGE) {
+        fault->to = value;
     } else if (0 == strcmp(name, "host")) {
         fault->host = value;
     } else if (0 == strcmp(name, "rank")) {
@@ -125,7 +137,7 @@ static void parse_fault(const char *name, char *settings)
                             .rank = -1,
                             .rate = -1,
                             .at = NEVER,
-                            .count = FAULT_PORT_DOWN == kind ? 1 : NEVER,
+                            .count = befalls_ports(kind) ? 1 : NEVER,
                             .random = hash_bytes(1, identity, sizeof(identity)),
                             .fate = FAULT_CM_STALL == kind ? FATE_LOST : FATE_RANDOM,
                             .effect = {kinds[kind].duration, 0, IBV_WC_RETRY_EXC_ERR, FATE_LOST}};
@@ -175,7 +187,7 @@ static bool triggers(struct fault *fault)
     return 0 == fault->after || fault->events == fault->after;
 }
 
-static void take_ports_down(const struct fault *fault)
+static void strike_ports(const struct fault *fault)
 {
     for (unsigned i = 0; i < model.device_count; i++) {
         struct adapter *adapter = model.devices[i].adapter;
@@ -185,8 +197,13 @@ static void take_ports_down(const struct fault *fault)
             if (is_at(fault, adapter, port->number) && *fired < fault->count && port_is_up(port)) {
                 ++*fired;
                 model.counts.faults++;
-                trace("fault port-down device=%s port=%u", adapter->name, port->number);
-                port_take_down(port, fault->effect.duration);
+                trace("fault %s device=%s port=%u", kinds[fault->kind].name, adapter->name,
+                      port->number);
+                if (FAULT_PORT_DOWN == fault->kind) {
+                    port_take_down(port, fault->effect.duration);
+                } else {
+                    port_change(adapter, port, fault->kind - FAULT_DEVICE_FATAL, fault->to);
+                }
             }
         }
     }
@@ -197,13 +214,14 @@ const struct effect *fault_fires(enum fault_kind kind, const char *op,
 {
     const struct effect *effect = NULL;
     for (struct fault *fault = faults; fault < faults + fault_count; fault++) {
-        if (kind != fault->kind || fault->fired >= fault->count || NEVER != fault->at
+        enum fault_kind counted = befalls_ports(fault->kind) ? FAULT_PORT_DOWN : fault->kind;
+        if (kind != counted || fault->fired >= fault->count || NEVER != fault->at
             || (NULL != fault->ops && list_position(fault->ops, op) < 0)) {
             continue;
         }
         if (FAULT_PORT_DOWN == kind) {
             if (triggers(fault)) {
-                take_ports_down(fault);
+                strike_ports(fault);
             }
         } else if (is_at(fault, adapter, port) && triggers(fault)) {
             fault->fired++;
@@ -244,7 +262,7 @@ uint64_t faults_run_timers(void)
         }
         if (now() >= model.opened_at + fault->at) {
             fault->fired++;
-            take_ports_down(fault);
+            strike_ports(fault);
         } else {
             next = MIN(next, model.opened_at + fault->at);
         }

@@ -59,7 +59,7 @@ struct device {
     struct ibv_device ibv;
     void *provider[16]; /* vendor libraries look here to recognise their own devices */
     struct adapter *adapter;
-    uint32_t index, qps, mrs, outages_seen[MAX_PORTS];
+    uint32_t index, qps, mrs, outages_seen[MAX_PORTS], changes_seen[MAX_PORTS][CHANGES];
     bool reported_down[MAX_PORTS];
     struct ibv_context *cm_context;
 };
@@ -67,6 +67,7 @@ struct device {
 struct context {
     struct ibv_context ibv;
     struct event_queue events;
+    unsigned vain_reads; /* of its events, since its device failed */
 };
 
 struct cq {
@@ -243,7 +244,12 @@ enum fault_kind {
     FAULT_CM_STALL,
     FAULT_UNHEARD,
     FAULT_WRITE_HELD,
-    FAULT_SLOW
+    FAULT_SLOW,
+    /* In the order of enum change. */
+    FAULT_DEVICE_FATAL,
+    FAULT_LID_CHANGE,
+    FAULT_PKEY_CHANGE,
+    FAULT_BOND_FAILOVER
 };
 enum fate {
     FATE_LOST,
@@ -297,6 +303,14 @@ int port_find_pkey(const struct port *port, uint16_t pkey);
 bool port_is_up(const struct port *port);
 void port_take_down(struct port *port, uint64_t duration);
 uint64_t ports_report_changes(void);
+void port_announce(const struct device *device, const struct port *port, enum ibv_event_type type);
+void host_wake(void);
+void parse_pkeys(struct port *port, char *list); /* profile.c */
+
+/* changes.c; `value` is the fault's `to`, or NULL */
+void port_change(struct adapter *adapter, struct port *port, enum change change, const char *value);
+void port_report_changes(struct device *device, const struct port *port);
+void failed_context_read(struct context *context);
 union ibv_gid port_mac(const struct port *port);
 unsigned netdev_index(const struct port *port, unsigned vlan);
 

@@ -40,6 +40,9 @@ void *object_create(enum object_kind kind, size_t size, const struct ibv_context
 {
     model.counts.allocations++;
     const struct adapter *adapter = NULL == context ? NULL : adapter_of(context);
+    if (NULL != adapter && adapter->failed) {
+        return fail_with(EIO);
+    }
     if (NULL != fault_fires(FAULT_REFUSE, object_names[kind], adapter, 0)) {
         return fail_with(ENOMEM);
     }

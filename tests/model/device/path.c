@@ -99,10 +99,12 @@ const char *path_obstacle(const struct route *from, const struct route *to)
     if (NULL != obstacle) {
         return obstacle;
     }
-    if (0 == (from->pkey & ~FULL_MEMBER) || 0 != ((from->pkey ^ to->pkey) & ~FULL_MEMBER)) {
+    uint16_t ours = route_port(from)->pkeys[from->pkey_index];
+    uint16_t theirs = route_port(to)->pkeys[to->pkey_index];
+    if (0 == (ours & ~FULL_MEMBER) || 0 != ((ours ^ theirs) & ~FULL_MEMBER)) {
         return "the queue pairs share no partition";
     }
-    return 0 == ((from->pkey | to->pkey) & FULL_MEMBER) ? "both are limited members" : NULL;
+    return 0 == ((ours | theirs) & FULL_MEMBER) ? "both are limited members" : NULL;
 }
 
 /* The port that would answer a neighbour request for this address. */

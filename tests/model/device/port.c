@@ -37,10 +37,8 @@ bool port_is_up(const struct port *port)
     return IBV_PORT_ACTIVE == port->state && (0 == down_until || now() >= down_until);
 }
 
-void port_take_down(struct port *port, uint64_t duration)
+void host_wake(void)
 {
-    port->down_until = NEVER == duration ? NEVER : now() + duration;
-    port->outages++;
     for (unsigned i = 0; i < fabric->process_count; i++) {
         if (0 == strcmp(fabric->processes[i].host, model.host)) {
             process_wake(&fabric->processes[i]);
@@ -48,7 +46,14 @@ void port_take_down(struct port *port, uint64_t duration)
     }
 }
 
-static void announce(const struct device *device, const struct port *port, enum ibv_event_type type)
+void port_take_down(struct port *port, uint64_t duration)
+{
+    port->down_until = NEVER == duration ? NEVER : now() + duration;
+    port->outages++;
+    host_wake();
+}
+
+void port_announce(const struct device *device, const struct port *port, enum ibv_event_type type)
 {
     struct ibv_async_event event = {.element.port_num = (int) port->number, .event_type = type};
     FOR_EACH(struct context, context, OBJECT_CONTEXT)
@@ -75,14 +80,15 @@ uint64_t ports_report_changes(void)
          device++) {
         for (unsigned i = 0; i < device->adapter->port_count; i++) {
             const struct port *port = &device->adapter->ports[i];
+            port_report_changes(device, port);
             if (device->outages_seen[i] != port->outages) {
                 device->outages_seen[i] = port->outages;
                 device->reported_down[i] = true;
-                announce(device, port, IBV_EVENT_PORT_ERR);
+                port_announce(device, port, IBV_EVENT_PORT_ERR);
             }
             if (device->reported_down[i] && port_is_up(port)) {
                 device->reported_down[i] = false;
-                announce(device, port, IBV_EVENT_PORT_ACTIVE);
+                port_announce(device, port, IBV_EVENT_PORT_ACTIVE);
             } else if (device->reported_down[i]) {
                 next = MIN(next, port->down_until);
             }

@@ -175,7 +175,7 @@ static void parse_gids(struct port *port, char *list)
     }
 }
 
-static void parse_pkeys(struct port *port, char *list)
+void parse_pkeys(struct port *port, char *list)
 {
     port->pkey_count = 0;
     for (const char *entry; NULL != (entry = strsep(&list, ","));) {

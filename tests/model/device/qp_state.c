@@ -98,7 +98,7 @@ static void publish(struct qp *qp, enum ibv_qp_state state)
     const struct ibv_qp_attr *attr = &qp->attr;
     struct responder *responder = qp->responder;
     qp->route.port = MAX(1, attr->port_num);
-    qp->route.pkey = route_port(&qp->route)->pkeys[attr->pkey_index];
+    qp->route.pkey_index = attr->pkey_index;
     qp->route.ah = attr->ah_attr;
     qp->route.mtu = attr->path_mtu;
     qp->route.dest_qpn = attr->dest_qp_num;
@@ -170,8 +170,8 @@ static void trace_connection(const struct qp *qp)
     trace("connect_qp qp=%#x device=%s port=%u peer=%#x mtu=%d pkey=%#x dlid=%u sl=%u grh=%u "
           "gid_index=%u traffic_class=%u timeout=%u retry_count=%u rnr_retry=%u reads=%u",
           qp->ibv.qp_num, qp->ibv.context->device->name, qp->route.port, attr->dest_qp_num,
-          128 << attr->path_mtu, qp->route.pkey, ah->dlid, ah->sl, ah->is_global,
-          ah->grh.sgid_index, ah->grh.traffic_class, attr->timeout, attr->retry_cnt,
+          128 << attr->path_mtu, route_port(&qp->route)->pkeys[attr->pkey_index], ah->dlid, ah->sl,
+          ah->is_global, ah->grh.sgid_index, ah->grh.traffic_class, attr->timeout, attr->retry_cnt,
           attr->rnr_retry, attr->max_rd_atomic);
 }
 
@@ -212,7 +212,8 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
     LOCKED;
-    int error = qp_modify((struct qp *) qp, attr, attr_mask);
+    int error
+        = adapter_of(qp->context)->failed ? EIO : qp_modify((struct qp *) qp, attr, attr_mask);
     return 0 == error ? 0 : (errno = error);
 }
 

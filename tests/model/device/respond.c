@@ -46,6 +46,9 @@ static const char *connection_obstacle(struct route *route, const struct respond
     if (route->source_qpn != back->dest_qpn) {
         return "the peer is connected to another QP";
     }
+    if (route->stale || back->stale) {
+        return "a bond has failed over";
+    }
     const char *obstacle = path_obstacle(route, back);
     if (NULL != obstacle) {
         return obstacle;
@@ -79,8 +82,9 @@ static const char *obstacle_to(struct route *route, const struct responder *resp
         return packet->key != responder->qkey ? "the qkeys differ"
                                               : path_obstacle(route, &responder->back);
     }
-    const char *obstacle
-        = route->checked_epoch == responder->epoch ? NULL : connection_obstacle(route, responder);
+    bool is_checked = route->checked_epoch == responder->epoch
+                      && !(model.faulty && (to->has_changed || route_port(route)->has_changed));
+    const char *obstacle = is_checked ? NULL : connection_obstacle(route, responder);
     if (NULL == obstacle && KIND_IWARP != to->kind && route->psn != responder->expected_psn) {
         return "the PSN is not the expected one";
     }

@@ -162,6 +162,9 @@ static uint64_t attempt(struct qp *qp, struct request *request)
     if (request->done) {
         return 0;
     }
+    if (model.faulty && adapter_of(qp->ibv.context)->failed) {
+        return 1000 * MILLISECOND; /* nothing is left to report a failure */
+    }
     if (0 != qp->unheard_until) {
         return MILLISECOND;
     }

@@ -56,9 +56,18 @@ struct address {
     uint16_t vlan;
 };
 
+enum change {
+    CHANGE_FATAL,
+    CHANGE_LID,
+    CHANGE_PKEYS,
+    CHANGE_BOND,
+    CHANGES
+};
+
 struct port {
     _Atomic uint64_t down_until; /* 0 if it never went down */
-    _Atomic uint32_t outages;
+    _Atomic uint32_t outages, changes[CHANGES];
+    atomic_bool has_changed;    /* so that a path which once worked may not any more */
     uint32_t fired[MAX_FAULTS]; /* lets the ranks of a host share one outage */
     enum kind kind;
     enum ibv_port_state state;
@@ -83,6 +92,7 @@ struct adapter {
         keep_completions;
     uint32_t mlx5_queues, inline_clamped, inline_ignored, fragile_resize, relaxed_only, solicited,
         tells_msg_sz, needs_ipv4;
+    atomic_bool failed;
     uint32_t port_count;
     struct port ports[MAX_PORTS];
     CACHE_LINE pthread_mutex_t atomic_lock;
@@ -156,7 +166,8 @@ struct route {
     uint32_t checked_epoch; /* of the responder, when the path was last found to work */
     enum ibv_qp_type type;
     enum ibv_mtu mtu;
-    uint16_t pkey;
+    uint16_t pkey_index;
+    bool stale; /* it was connected before a bond failed over */
     struct ibv_ah_attr ah;
 };
 
