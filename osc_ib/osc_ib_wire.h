@@ -67,7 +67,7 @@ typedef struct {
 
 typedef struct {
     uint64_t address;
-    uint32_t keys[6], area, unused; /* the keys are a mca_btl_ib_keys_t */
+    uint32_t keys[8], area, unused; /* the keys are a mca_btl_ib_keys_t */
 } mca_osc_ib_loan_t;
 
 typedef struct {
@@ -77,7 +77,7 @@ typedef struct {
 } mca_osc_ib_landed_t;
 
 _Static_assert(16 == sizeof(mca_osc_ib_header_t) && 16 == sizeof(mca_osc_ib_run_t)
-                   && 40 == sizeof(mca_osc_ib_loan_t) && 16 == sizeof(mca_osc_ib_landed_t),
+                   && 48 == sizeof(mca_osc_ib_loan_t) && 16 == sizeof(mca_osc_ib_landed_t),
                "wire layout");
 
 static inline const mca_osc_ib_run_t *mca_osc_ib_runs_of(const mca_osc_ib_header_t *header)

@@ -100,17 +100,19 @@ static void unpin_first(entry_t *entry, int count)
 /* Returns an error number. */
 static int pin(entry_t *entry)
 {
-    int count = mca_btl_ib_fabric.device_count;
     size_t size = entry->pages.end - entry->pages.start;
     /* A message can be copied instead; a window has no such way out. */
-    if (!is_window(entry->access) && !mca_btl_ib_may_pin((uint64_t) size * count)) {
+    if (!is_window(entry->access)
+        && !mca_btl_ib_may_pin((uint64_t) size * mca_btl_ib_active_devices())) {
         return ENOMEM;
     }
-    for (int i = 0; i < count; ++i) {
+    memset(entry->region.keys.rkeys, 0xff, sizeof(entry->region.keys.rkeys));
+    memset(entry->region.lkeys, 0xff, sizeof(entry->region.lkeys));
+    for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
         mca_btl_ib_device_t *device = &mca_btl_ib_fabric.devices[i];
-        if (entry->region.on_one_device && mca_btl_ib_fabric.anchor != i) {
+        if (entry->region.keys.on_anchor ? mca_btl_ib_fabric.anchor != i
+                                         : !mca_btl_ib_has_keys(device)) {
             entry->mrs[i] = NULL;
-            entry->region.keys.rkeys[i] = BTL_IB_NO_KEY;
             continue;
         }
         struct ibv_mr *mr = mca_btl_ib_pin(device, (void *) entry->pages.start, size,
@@ -122,7 +124,7 @@ static int pin(entry_t *entry)
         }
         entry->mrs[i] = mr;
         entry->region.lkeys[i] = mr->lkey;
-        entry->region.keys.rkeys[i] = mr->rkey;
+        entry->region.keys.rkeys[device->key] = mr->rkey;
         entry->region.keys.confirm_puts |= device->relaxed_only;
     }
     return 0;
@@ -300,7 +302,7 @@ BTL_IB_COLD static void tell_of_limit(size_t size, bool window)
 static int pin_evicting(entry_t *entry, size_t size)
 {
     bool window = is_window(entry->access);
-    int count = entry->region.on_one_device ? 1 : mca_btl_ib_fabric.device_count;
+    int count = entry->region.keys.on_anchor ? 1 : mca_btl_ib_active_devices();
     /* What can never fit must not empty the cache on its way to failing. */
     if ((uint64_t) size * count
         > (window && 1 == count ? mca_btl_ib_pinning_limit() : mca_btl_ib_pinning_allowance())) {
@@ -326,10 +328,10 @@ __attribute__((noinline)) static entry_t *hold_new(uintptr_t start, uintptr_t en
     *entry = (entry_t){.pages = {.start = start, .end = end}, .access = access, .holders = 1};
     pthread_mutex_lock(&pinning);
     int error = pin_evicting(entry, size);
-    if (ENOMEM == error && is_window(access) && mca_btl_ib_fabric.device_count > 1) {
+    if (ENOMEM == error && is_window(access) && mca_btl_ib_active_devices() > 1) {
         /* Each adapter's pin counts against the limit. */
         mca_btl_ib_explain("a window of %zu bytes can be pinned on one adapter only", size);
-        entry->region.on_one_device = true;
+        entry->region.keys.on_anchor = true;
         error = pin_evicting(entry, size);
     }
     if (ENOMEM == error && !(access & OPTIONAL_WINDOW)) {
@@ -407,6 +409,13 @@ bool mca_btl_ib_cache_evict(void)
     bool evicted = before != cache.unpinned;
     pthread_mutex_unlock(&lock);
     return evicted;
+}
+
+void mca_btl_ib_cache_forget(void)
+{
+    pthread_mutex_lock(&lock);
+    uncache_range(0, UINTPTR_MAX);
+    pthread_mutex_unlock(&lock);
 }
 
 void mca_btl_ib_cache_collect(void)

@@ -20,6 +20,8 @@ void mca_btl_ib_cache_close(void);
 
 /* Unpins the stale registrations, or else the idle one used longest ago. False if there is none. */
 bool mca_btl_ib_cache_evict(void);
+/* Has every buffer registered anew at its next use. */
+void mca_btl_ib_cache_forget(void);
 /* Unpins the stale registrations. Cheap when there is none. */
 void mca_btl_ib_cache_collect(void);
 

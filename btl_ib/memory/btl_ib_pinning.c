@@ -165,7 +165,7 @@ unsigned mca_btl_ib_affordable_connections(void)
     for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
         const mca_btl_ib_device_t *device = &mca_btl_ib_fabric.devices[i];
         uint64_t share = share_of(device->limits.max_qp), taken = device->queue_pairs;
-        count = MIN(count, share - MIN(taken, share));
+        count = device->stands_by ? count : MIN(count, share - MIN(taken, share));
     }
     return count;
 }
@@ -196,7 +196,7 @@ static bool has_room_for_regions(int count, bool spare_buffers)
         uint64_t share = share_of(device->limits.max_mr);
         uint64_t kept = kept_for_connections(CONNECTION_REGIONS, share / 2)
                         + (spare_buffers ? MIN(share / 4, BUFFER_REGIONS) : 0);
-        if (device->regions + count + kept > share) {
+        if (!device->stands_by && device->regions + count + kept > share) {
             return refuse(BTL_IB_REGIONS, device);
         }
     }

@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <sys/mman.h>
 
+static LIST_HEAD(, mca_btl_ib_slab) slabs;
+
 bool mca_btl_ib_make_room(mca_btl_ib_resource_t resource, const mca_btl_ib_device_t *device,
                           uint64_t bytes)
 {
@@ -80,35 +82,69 @@ void mca_btl_ib_unpin_and_free(struct ibv_mr *mr)
     }
 }
 
-int mca_btl_ib_slab_create(mca_btl_ib_slab_t *slab, size_t size, mca_btl_ib_slab_use_t use,
-                           mca_btl_ib_cause_t *cause)
+static bool pin_slab(mca_btl_ib_slab_t *slab, mca_btl_ib_device_t *device,
+                     mca_btl_ib_cause_t *cause)
 {
     static const int on_iwarp[] = {
         [BTL_IB_SLAB_READ_INTO] = IBV_ACCESS_REMOTE_WRITE,
         [BTL_IB_SLAB_SCRATCH] = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
     };
-    *slab = (mca_btl_ib_slab_t){.base = map(size, cause), .size = size};
-    for (int i = 0; NULL != slab->base && i < mca_btl_ib_fabric.device_count; ++i) {
-        mca_btl_ib_device_t *device = &mca_btl_ib_fabric.devices[i];
-        int access = IBV_ACCESS_LOCAL_WRITE | (device->iwarp ? on_iwarp[use] : 0);
-        slab->mrs[i] = pin(device, slab->base, size, access, cause);
-        if (NULL == slab->mrs[i]) {
-            mca_btl_ib_slab_destroy(slab);
-            break;
-        }
-        slab->region.lkeys[i] = slab->mrs[i]->lkey;
-        slab->region.keys.rkeys[i] = slab->mrs[i]->rkey;
+    int access = IBV_ACCESS_LOCAL_WRITE | (device->iwarp ? on_iwarp[slab->use] : 0);
+    struct ibv_mr *mr = slab->mrs[device->index]
+        = pin(device, slab->base, slab->size, access, cause);
+    if (NULL != mr) {
+        slab->region.lkeys[device->index] = mr->lkey;
     }
-    return NULL != slab->base ? 0 : -1;
+    return NULL != mr;
+}
+
+int mca_btl_ib_slab_create(mca_btl_ib_slab_t *slab, size_t size, mca_btl_ib_slab_use_t use,
+                           mca_btl_ib_cause_t *cause)
+{
+    *slab = (mca_btl_ib_slab_t){.base = map(size, cause), .size = size, .use = use};
+    if (NULL == slab->base) {
+        return -1;
+    }
+    LIST_INSERT_HEAD(&slabs, slab, link);
+    for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
+        mca_btl_ib_device_t *device = &mca_btl_ib_fabric.devices[i];
+        if (!device->stands_by && !pin_slab(slab, device, cause)) {
+            mca_btl_ib_slab_destroy(slab);
+            return -1;
+        }
+    }
+    return 0;
 }
 
 void mca_btl_ib_slab_destroy(mca_btl_ib_slab_t *slab)
 {
-    for (int i = 0; i < BTL_IB_MAX_DEVICES && NULL != slab->mrs[i]; ++i) {
-        mca_btl_ib_unpin(slab->mrs[i]);
+    for (int i = 0; i < BTL_IB_MAX_DEVICES; ++i) {
+        if (NULL != slab->mrs[i]) {
+            mca_btl_ib_unpin(slab->mrs[i]);
+        }
     }
     if (NULL != slab->base) {
+        LIST_REMOVE(slab, link);
         munmap(slab->base, slab->size);
     }
     *slab = (mca_btl_ib_slab_t){.base = NULL};
+}
+
+int mca_btl_ib_activate(mca_btl_ib_device_t *device, mca_btl_ib_cause_t *cause)
+{
+    if (!device->stands_by) {
+        return 0;
+    }
+    mca_btl_ib_slab_t *slab;
+    LIST_FOREACH (slab, &slabs, link) {
+        if (NULL == slab->mrs[device->index] && !pin_slab(slab, device, cause)) {
+            return -1;
+        }
+    }
+    if (BTL_IB_KEYLESS == device->key && mca_btl_ib_fabric.key_count < BTL_IB_MAX_KEYS) {
+        device->key = mca_btl_ib_fabric.key_count++;
+    }
+    device->stands_by = false;
+    mca_btl_ib_cache_forget();
+    return 0;
 }

@@ -85,7 +85,7 @@ static bool pin_buffer(void)
     mca_btl_ib_cause_t cause;
     for (size_t size = LARGEST_BUFFER; size >= SMALLEST_BUFFER; size /= 4) {
         if ((SMALLEST_BUFFER == size
-             || mca_btl_ib_find_room_for_buffers(size * mca_btl_ib_fabric.device_count))
+             || mca_btl_ib_find_room_for_buffers(size * mca_btl_ib_active_devices()))
             && 0 == mca_btl_ib_slab_create(&buffer, size, BTL_IB_SLAB_READ_INTO, &cause)) {
             return true;
         }

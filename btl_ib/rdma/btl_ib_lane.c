@@ -55,7 +55,16 @@ mca_btl_ib_rdma_t *mca_btl_ib_rdma_create(mca_btl_ib_endpoint_t *endpoint)
 static uint32_t remote_key(const mca_btl_ib_connection_t *connection,
                            const mca_btl_ib_segment_t *segment)
 {
-    return segment->keys.rkeys[connection->peer->host->addresses[connection->path.remote].device];
+    return segment->keys.rkeys[connection->remote_key];
+}
+
+/* Memory that was registered while a device stood by has no key for it. */
+BTL_IB_INLINE bool has_keys(const mca_btl_ib_connection_t *connection,
+                            const mca_btl_ib_segment_t *segment)
+{
+    return connection->remote_key < BTL_IB_MAX_KEYS
+           && BTL_IB_NO_KEY != remote_key(connection, segment)
+           && BTL_IB_NO_KEY != segment->region->lkeys[connection->device->index];
 }
 
 BTL_IB_INLINE bool post(mca_btl_ib_rdma_lane_t *lane, struct ibv_send_wr *request)
@@ -130,14 +139,58 @@ BTL_IB_INLINE void add_posted(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_segment_t
     TAILQ_INSERT_TAIL(&lane->posted, segment, link);
 }
 
-static void post_waiting(mca_btl_ib_rdma_lane_t *lane)
+/* Has the lane's first waiting segment, or a piece of it, go as a message. False if it must wait.
+ */
+static bool ask_for_first(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_rdma_lane_t *lane)
 {
-    mca_btl_ib_segment_t *segment;
-    while (NULL != (segment = TAILQ_FIRST(&lane->waiting)) && has_room(lane)
-           && post_segment(lane, segment)) {
+    mca_btl_ib_segment_t *segment = TAILQ_FIRST(&lane->waiting);
+    if (!mca_btl_ib_may_ask(&endpoint->rdma->asked)) {
+        return false;
+    }
+    if (segment->length <= BTL_IB_LONGEST_ASK) {
         TAILQ_REMOVE(&lane->waiting, segment, link);
         lanes_with_backlog -= TAILQ_EMPTY(&lane->waiting);
-        add_posted(lane, segment);
+    } else if (NULL == (segment = mca_btl_ib_segment_cut(segment, BTL_IB_LONGEST_ASK))) {
+        return false;
+    }
+    mca_btl_ib_ask(endpoint, &endpoint->rdma->asked, segment);
+    return true;
+}
+
+/* A put or get on a rail can as well take another. */
+static mca_btl_ib_rdma_lane_t *rail_with_keys(const mca_btl_ib_connection_t *connection,
+                                              const mca_btl_ib_segment_t *segment)
+{
+    for (int i = BTL_IB_LANE_RDMA; i < BTL_IB_LANE_NOTICE; ++i) {
+        mca_btl_ib_rdma_lane_t *rail = &connection->endpoint->rdma->lanes[i];
+        if (connection->lane_index >= BTL_IB_LANE_RDMA && rail->usable
+            && has_keys(rail->connection, segment)) {
+            return rail;
+        }
+    }
+    return NULL;
+}
+
+static bool post_first(mca_btl_ib_rdma_lane_t *lane)
+{
+    mca_btl_ib_segment_t *segment = TAILQ_FIRST(&lane->waiting);
+    mca_btl_ib_rdma_lane_t *way
+        = has_keys(lane->connection, segment) ? lane : rail_with_keys(lane->connection, segment);
+    if (NULL == way || !has_room(way)) {
+        return ask_for_first(lane->connection->endpoint, lane);
+    }
+    if (!post_segment(way, segment)) {
+        return way != lane;
+    }
+    TAILQ_REMOVE(&lane->waiting, segment, link);
+    lanes_with_backlog -= TAILQ_EMPTY(&lane->waiting);
+    add_posted(way, segment);
+    return true;
+}
+
+static void post_waiting(mca_btl_ib_rdma_lane_t *lane)
+{
+    while (!TAILQ_EMPTY(&lane->waiting) && has_room(lane) && post_first(lane)) {
     }
 }
 
@@ -178,16 +231,7 @@ static void attach(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_connection_t *connec
 
 static void ask_for_waiting(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_rdma_lane_t *lane)
 {
-    mca_btl_ib_segment_t *segment;
-    while (NULL != (segment = TAILQ_FIRST(&lane->waiting))
-           && mca_btl_ib_may_ask(&endpoint->rdma->asked)) {
-        if (segment->length <= BTL_IB_LONGEST_ASK) {
-            TAILQ_REMOVE(&lane->waiting, segment, link);
-            lanes_with_backlog -= TAILQ_EMPTY(&lane->waiting);
-        } else if (NULL == (segment = mca_btl_ib_segment_cut(segment, BTL_IB_LONGEST_ASK))) {
-            return;
-        }
-        mca_btl_ib_ask(endpoint, &endpoint->rdma->asked, segment);
+    while (!TAILQ_EMPTY(&lane->waiting) && ask_for_first(endpoint, lane)) {
     }
 }
 
@@ -238,9 +282,11 @@ static void find_way(mca_btl_ib_endpoint_t *endpoint, int index)
 void mca_btl_ib_lanes_resume(mca_btl_ib_endpoint_t *endpoint)
 {
     for (int i = 0; NULL != endpoint->rdma && i < BTL_IB_LANE_NOTICE; ++i) {
-        const mca_btl_ib_rdma_lane_t *lane = &endpoint->rdma->lanes[i];
+        mca_btl_ib_rdma_lane_t *lane = &endpoint->rdma->lanes[i];
         if (!TAILQ_EMPTY(&lane->waiting) && NULL == lane->connection) {
             find_way(endpoint, i);
+        } else {
+            post_waiting(lane);
         }
     }
 }
@@ -262,7 +308,8 @@ void mca_btl_ib_lane_submit(mca_btl_ib_endpoint_t *endpoint, int index,
     }
     mca_btl_ib_rdma_lane_t *lane = &rdma->lanes[index];
     bool first = TAILQ_EMPTY(&lane->waiting);
-    if (OPAL_LIKELY(first && has_room(lane) && post_segment(lane, segment))) {
+    if (OPAL_LIKELY(first && has_room(lane) && has_keys(lane->connection, segment)
+                    && post_segment(lane, segment))) {
         add_posted(lane, segment);
         return;
     }
@@ -271,6 +318,8 @@ void mca_btl_ib_lane_submit(mca_btl_ib_endpoint_t *endpoint, int index,
     mca_btl_ib_watchdog_start();
     if (first && NULL == lane->connection) {
         find_way(endpoint, index);
+    } else if (first) {
+        post_waiting(lane);
     }
 }
 
@@ -421,6 +470,7 @@ void mca_btl_ib_lane_settle(mca_btl_ib_connection_t *connection)
     take_waiting(lane, &lane->posted);
     add_waiting(lane, &lane->posted);
     lane->connection = NULL;
+    lane->usable = false;
     lane->unconfirmed = NULL;
     lane->confirming = false;
     /* An idle lane is connected again when it is next needed. */

@@ -25,7 +25,7 @@ typedef struct mca_btl_ib_rdma {
     mca_btl_ib_rdma_lane_t lanes[BTL_IB_LANE_NOTICE];
     uint8_t refused;
     int rails;
-    uint32_t speeds[BTL_IB_MAX_PORTS];
+    uint32_t speeds[BTL_IB_MAX_RAILS];
     uint32_t longest_segment;
     mca_btl_ib_asked_t asked;
 } mca_btl_ib_rdma_t;

@@ -6,7 +6,7 @@
 /* A segment may go on any of our devices. */
 BTL_IB_INLINE bool is_pinned(const mca_btl_ib_operation_t *operation)
 {
-    return NULL != operation->region && !operation->region->on_one_device;
+    return NULL != operation->region && !operation->region->keys.on_anchor;
 }
 
 BTL_IB_INLINE void transfer(const mca_btl_ib_operation_t *operation, enum ibv_wr_opcode opcode,

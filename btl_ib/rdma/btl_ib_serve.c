@@ -49,7 +49,7 @@ static void serve_by_adapter(mca_btl_ib_endpoint_t *origin, mca_btl_ib_endpoint_
 
 static void serve_atomic(mca_btl_ib_endpoint_t *origin, const mca_btl_ib_control_t *ask)
 {
-    mca_btl_ib_keys_t keys;
+    mca_btl_ib_keys_t keys = {0};
     memcpy(keys.rkeys, ask->rkeys, sizeof(keys.rkeys));
     if (!mca_btl_ib_allows_atomic(&keys, ask->address)) {
         mca_btl_ib_fault(origin->peer, NULL, "refused an atomic operation of",
@@ -71,14 +71,17 @@ static void serve_atomic(mca_btl_ib_endpoint_t *origin, const mca_btl_ib_control
     }
 }
 
-/* A region has a key for each device, or for one. */
+/* A region need not have a key for every device. */
 static bool may_access(mca_btl_ib_endpoint_t *origin, const mca_btl_ib_control_t *ask,
                        uint64_t size, int access)
 {
-    int device = BTL_IB_NO_KEY != ask->rkeys[0] ? 0 : mca_btl_ib_fabric.anchor;
-    if (mca_btl_ib_key_allows(mca_btl_ib_fabric.devices[device].context, ask->rkeys[device],
-                              ask->address, size, access)) {
-        return true;
+    for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
+        const mca_btl_ib_device_t *device = &mca_btl_ib_fabric.devices[i];
+        if (BTL_IB_KEYLESS != device->key
+            && mca_btl_ib_key_allows(device->context, ask->rkeys[device->key], ask->address, size,
+                                     access)) {
+            return true;
+        }
     }
     mca_btl_ib_fault(origin->peer, NULL, "failed in a transfer with",
                      (mca_btl_ib_cause_t){"it reached outside registered memory", 0},

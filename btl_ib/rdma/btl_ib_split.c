@@ -1,38 +1,18 @@
 #include "btl_ib/rdma/btl_ib_split.h"
 
-#include "btl_ib/connect/btl_ib_fault.h"
 #include "btl_ib/rdma/btl_ib_lane.h"
 #include "btl_ib/rdma/btl_ib_stripes.h"
 
 #include <sys/param.h>
-
-/* Whether some path ends at a device that has not pinned the remote memory. */
-BTL_IB_INLINE bool needs_anchor(const mca_btl_ib_operation_t *operation)
-{
-    bool lacks_key = false;
-    for (int i = 0; operation->endpoint->peer->host->several_adapters && i < BTL_IB_MAX_DEVICES;
-         ++i) {
-        lacks_key |= BTL_IB_NO_KEY == operation->keys->rkeys[i];
-    }
-    return lacks_key;
-}
 
 /* No completion is handled meanwhile, so the count of segments can grow as they are posted. */
 __attribute__((noinline)) static void split(const mca_btl_ib_operation_t *operation,
                                             enum ibv_wr_opcode opcode, size_t size)
 {
     const mca_btl_ib_rdma_t *rdma = operation->endpoint->rdma;
-    mca_btl_ib_peer_t *peer = operation->endpoint->peer;
-    size_t shares[BTL_IB_MAX_PORTS] = {size};
+    size_t shares[BTL_IB_MAX_RAILS] = {size};
     int first_lane = BTL_IB_LANE_RDMA;
-    if (needs_anchor(operation)) {
-        if (0 == peer->host->anchor_paths) {
-            mca_btl_ib_fault(peer, NULL, "cannot reach a window of",
-                             (mca_btl_ib_cause_t){"it is pinned on one adapter only", 0},
-                             BTL_IB_CURE_MEMLOCK);
-            operation->completion->failed = true;
-            size = 0;
-        }
+    if (operation->keys->on_anchor) {
         first_lane = BTL_IB_LANE_ATOMICS; /* which never leaves the anchor */
     } else if (size >= BTL_IB_STRIPE_FROM) {
         mca_btl_ib_stripe(size, rdma->speeds, rdma->rails, shares);
@@ -64,7 +44,7 @@ void mca_btl_ib_split_and_submit(const mca_btl_ib_operation_t *operation, enum i
     }
     mca_btl_ib_operation_begin(operation);
     if (0 == size || size >= BTL_IB_STRIPE_FROM || size > rdma->longest_segment
-        || needs_anchor(operation)) {
+        || operation->keys->on_anchor) {
         split(operation, opcode, size);
         return;
     }

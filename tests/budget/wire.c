@@ -30,6 +30,7 @@ __typeof__(mca_btl_ib_ud_reserve) __wrap_mca_btl_ib_ud_reserve;
 __typeof__(mca_btl_ib_ud_post) __wrap_mca_btl_ib_ud_post;
 __typeof__(mca_btl_ib_ud_receive) __wrap_mca_btl_ib_ud_receive;
 struct ibv_ah *__wrap_mca_btl_ib_handle_for(void);
+void __wrap_mca_btl_ib_doubt_path(void);
 
 mca_btl_ib_time_t __wrap_mca_btl_ib_now(void)
 {
@@ -40,6 +41,11 @@ struct ibv_ah *__wrap_mca_btl_ib_handle_for(void)
 {
     static struct ibv_ah handle;
     return &handle;
+}
+
+/* The wire carries no handshakes, so there can be no survey. */
+void __wrap_mca_btl_ib_doubt_path(void)
+{
 }
 
 void *__wrap_mca_btl_ib_ud_reserve(mca_btl_ib_ud_qp_t *qp)
