@@ -83,22 +83,24 @@ enum {
 };
 
 enum {
-    BTL_IB_MAX_DEVICES = 4
+    BTL_IB_MAX_DEVICES = 16,
+    BTL_IB_MAX_KEYS = 6, /* further devices that get connections carry only messages */
 };
 
-/* What a peer needs to reach a region: a key for each of this process's devices. A window that is
- * too large to pin on all of them is pinned on one, and has BTL_IB_NO_KEY for the others. */
+/* What a peer needs to reach a region: a key for each device that this process was using when it
+ * registered the region, and BTL_IB_NO_KEY in the other places. */
 #define BTL_IB_NO_KEY UINT32_MAX
 typedef struct {
-    uint32_t rkeys[BTL_IB_MAX_DEVICES];
+    uint32_t rkeys[BTL_IB_MAX_KEYS];
     uint32_t confirm_puts; /* not 0 if a later write could pass a put, unless a read follows it */
-    uint32_t unused;       /* osc/rdma fails with a handle that is no multiple of eight bytes */
+    uint32_t on_anchor;    /* not 0 for a window that was too large to pin on every device */
 } mca_btl_ib_keys_t;
+
+_Static_assert(0 == sizeof(mca_btl_ib_keys_t) % 8, "osc/rdma fails with any other handle");
 
 typedef struct {
     mca_btl_ib_keys_t keys;
-    uint32_t lkeys[BTL_IB_MAX_DEVICES];
-    bool on_one_device;
+    uint32_t lkeys[BTL_IB_MAX_DEVICES]; /* by device, or BTL_IB_NO_KEY */
 } mca_btl_ib_region_t;
 
 enum {
@@ -131,7 +133,8 @@ typedef struct mca_btl_ib_watcher {
 void mca_btl_ib_watch_peers(mca_btl_ib_watcher_t *watcher);
 
 /* Without the lock, on an MPI thread. Returns the same endpoint for the same process every time,
- * or NULL if no path leads there. Nothing is connected yet. */
+ * or NULL if no path leads there. Nothing is connected yet. If another transport could take over,
+ * the first call for a host waits until that host has answered, or has failed to. */
 mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_get(opal_process_name_t name);
 /* With or without the lock. */
 opal_process_name_t mca_btl_ib_endpoint_name(const mca_btl_ib_endpoint_t *endpoint);
@@ -222,7 +225,7 @@ void mca_btl_ib_lock_wait(atomic_int *lock);
 #define BTL_IB_CORE_MEMBER(name) __typeof__(mca_btl_ib_##name) *(name);
 
 enum {
-    BTL_IB_CORE_VERSION = 4
+    BTL_IB_CORE_VERSION = 5
 };
 
 typedef struct {
@@ -336,6 +339,8 @@ typedef struct {
     bool spans_hosts; /* so that the job would miss ib */
     /* Returns what that process published at start-up, for the core to free. */
     bool (*fetch_record)(opal_process_name_t name, void **bytes, size_t *size);
+    /* Whether another transport would carry the peers that get no endpoint. Optional. */
+    bool (*has_fallback)(void);
     /* Gets the reason why no port is usable, if the user has not been told. */
     void (*on_no_port)(const char *reason);
     /* Called on an MPI thread with one line for the user. If this returns, whatever waits for the

@@ -130,6 +130,18 @@ static void on_no_port(const char *reason)
     }
 }
 
+static bool outranks_tcp(void)
+{
+    mca_btl_base_selected_module_t *selected;
+    OPAL_LIST_FOREACH (selected, &mca_btl_base_modules_initialized,
+                       mca_btl_base_selected_module_t) {
+        if (0 == strcmp(selected->btl_component->btl_version.mca_component_name, "tcp")) {
+            return selected->btl_module->btl_exclusivity <= mca_btl_ib_module.btl_exclusivity;
+        }
+    }
+    return false;
+}
+
 /* A mistake in the settings matters only where ib could have been used, or was asked for. */
 static bool read_settings(void)
 {
@@ -156,6 +168,7 @@ static mca_btl_base_module_t **component_init(int *count, bool progress_threads,
     const mca_btl_ib_owner_t owner = {.named = mca_btl_ib_was_named(),
                                       .spans_hosts = mca_btl_ib_ranks_on_other_hosts() > 0,
                                       .fetch_record = fetch_record,
+                                      .has_fallback = outranks_tcp,
                                       .on_no_port = on_no_port,
                                       .on_fault = mca_btl_ib_on_fault};
     void *record;

@@ -39,7 +39,7 @@ static const param_t params[] = {
      "Use all but these; a list like btl_ib_if_include, and not together with it"},
     {SETTING(report), SWITCH, "0", 0, 1, NULL, OPAL_INFO_LVL_1,
      "Whether each rank prints at finalize what each of its ports carried"},
-    {SETTING(max_rails), NUMBER, "2", 1, BTL_IB_MAX_PORTS, NULL, OPAL_INFO_LVL_2,
+    {SETTING(max_rails), NUMBER, "2", 1, BTL_IB_MAX_RAILS, NULL, OPAL_INFO_LVL_2,
      "Most ports over which a rank spreads a large transfer, from 1 to 4"},
     {SETTING(max_connections), NUMBER, "auto", 0, 1000000, NULL, OPAL_INFO_LVL_2,
      "Most reliable queue pairs of a rank; other peers get datagrams, or on iWARP take turns. "

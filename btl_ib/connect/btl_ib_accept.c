@@ -33,6 +33,7 @@ static void reject(mca_btl_ib_request_t *request, int reason, int error)
     mca_btl_ib_handshake_t reply = request->handshake;
     reply.kind = BTL_IB_REJECT;
     reply.reason = reason;
+    reply.address = request->listener - mca_btl_ib_listeners.at;
     reply.jobid = OPAL_PROC_MY_NAME.jobid;
     reply.vpid = OPAL_PROC_MY_NAME.vpid;
     reply.error = error;
@@ -62,6 +63,7 @@ static int accept_request(mca_btl_ib_request_t *request, mca_btl_ib_lane_t *lane
         return -1;
     }
     connection->peer_credits = heard->credits;
+    connection->remote_key = heard->key;
     mca_btl_ib_handshake_t *reply = &connection->sent;
     reply->kind = BTL_IB_ACCEPT;
     reply->attempt = heard->attempt;
@@ -88,10 +90,10 @@ static int accept_request(mca_btl_ib_request_t *request, mca_btl_ib_lane_t *lane
     return 0;
 }
 
-static void avoid_ports(mca_btl_ib_peer_t *peer, unsigned down_ports)
+static void avoid_ports(mca_btl_ib_peer_t *peer, uint32_t down_addresses)
 {
     for (int i = 0; i < peer->host->pairing.path_count; ++i) {
-        if (down_ports >> peer->host->addresses[peer->host->pairing.paths[i].remote].port & 1) {
+        if (down_addresses >> peer->host->pairing.paths[i].remote & 1) {
             mca_btl_ib_abandon_path(peer, i, (mca_btl_ib_cause_t){"the peer's port went down", 0});
         }
     }
@@ -116,8 +118,11 @@ void mca_btl_ib_on_request(mca_btl_ib_request_t *request)
         mca_btl_ib_explain("turned away a connection request from outside this job");
         return;
     }
+    if (NULL != request->listener->address->lost) {
+        return; /* an answer would prove the path */
+    }
     mca_btl_ib_peer_t *peer = mca_btl_ib_peer_get((opal_process_name_t){heard->jobid, heard->vpid});
-    if (NULL == peer || NULL == mca_btl_ib_lanes_of(peer)) {
+    if (NULL == peer || (BTL_IB_LANE_NOTICE != heard->lane && NULL == mca_btl_ib_lanes_of(peer))) {
         reject(request, BTL_IB_REJECTED_FAILED, ENOMEM);
         return;
     }
@@ -128,7 +133,7 @@ void mca_btl_ib_on_request(mca_btl_ib_request_t *request)
     }
     if (BTL_IB_LANE_NOTICE == heard->lane) {
         reject(request, BTL_IB_REJECTED_BUSY, 0);
-        avoid_ports(peer, heard->down_ports);
+        avoid_ports(peer, heard->down_addresses);
         return;
     }
     peer->buffer_size = heard->buffer_size;

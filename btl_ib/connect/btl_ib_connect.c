@@ -6,6 +6,7 @@
 #include "btl_ib/connect/btl_ib_initiate.h"
 #include "btl_ib/connect/btl_ib_liveness.h"
 #include "btl_ib/connect/btl_ib_paths.h"
+#include "btl_ib/connect/btl_ib_survey.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -69,19 +70,28 @@ int mca_btl_ib_connect_start(mca_btl_ib_cause_t *cause)
     for (int i = 0; i < listeners->count && 0 == rc; ++i) {
         mca_btl_ib_listener_t *listener = &listeners->at[i];
         rc = NULL != listener->method->start ? listener->method->start(listener, cause) : 0;
+        if (0 != rc && mca_btl_ib_port_of(listener->address)->stands_by) {
+            listener->address->lost = "it cannot answer connection requests";
+            rc = 0;
+        }
     }
     return rc;
 }
 
-/* The listeners, then the devices, then the TCP port. */
+/* The listeners, then the devices, then the TCP port. Once the kernel has taken a failed device
+ * away, its descriptors report an error for ever. */
 int mca_btl_ib_connect_fds(struct pollfd *fds)
 {
     int count = 0;
     for (int i = 0; i < listeners->count; ++i) {
-        fds[count++] = (struct pollfd){.fd = listeners->at[i].fd, .events = POLLIN};
+        const mca_btl_ib_listener_t *listener = &listeners->at[i];
+        bool is_void
+            = listener->method->lossy && mca_btl_ib_port_of(listener->address)->device->has_failed;
+        fds[count++] = (struct pollfd){.fd = is_void ? -1 : listener->fd, .events = POLLIN};
     }
     for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
-        fds[count++] = (struct pollfd){.fd = mca_btl_ib_fabric.devices[i].context->async_fd,
+        const mca_btl_ib_device_t *device = &mca_btl_ib_fabric.devices[i];
+        fds[count++] = (struct pollfd){.fd = device->has_failed ? -1 : device->context->async_fd,
                                        .events = POLLIN};
     }
     fds[count++] = (struct pollfd){.fd = liveness_fd, .events = POLLIN};
@@ -107,14 +117,16 @@ void mca_btl_ib_connect_poll(void)
     }
     mca_btl_ib_connect_threads_collect();
     mca_btl_ib_liveness_poll();
+    mca_btl_ib_survey_timers();
     mca_btl_ib_initiate_timers();
     mca_btl_ib_accept_timers();
 }
 
 bool mca_btl_ib_connect_is_busy(void)
 {
-    return mca_btl_ib_is_initiating() || !LIST_EMPTY(&mca_btl_ib_accepted)
-           || mca_btl_ib_connect_threads_exist() || mca_btl_ib_liveness_is_asking();
+    return mca_btl_ib_is_initiating() || mca_btl_ib_is_surveying()
+           || !LIST_EMPTY(&mca_btl_ib_accepted) || mca_btl_ib_connect_threads_exist()
+           || mca_btl_ib_liveness_is_asking();
 }
 
 static bool has_parked(void)
@@ -136,6 +148,7 @@ void mca_btl_ib_connect_leave(void)
 {
     listeners->leaving = true;
     mca_btl_ib_initiate_cancel();
+    mca_btl_ib_surveys_cancel();
     mca_btl_ib_liveness_say_goodbye();
     wait_briefly_while(mca_btl_ib_liveness_is_asking);
     for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {

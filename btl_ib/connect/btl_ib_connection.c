@@ -1,6 +1,7 @@
 #include "btl_ib/connect/btl_ib_connection.h"
 
 #include "btl_ib/base/btl_ib_watchdog.h"
+#include "btl_ib/connect/btl_ib_cabling.h"
 #include "btl_ib/connect/btl_ib_events.h"
 #include "btl_ib/connect/btl_ib_listener.h"
 #include "btl_ib/connect/btl_ib_budget.h"
@@ -67,11 +68,37 @@ static void note_refusal(const mca_btl_ib_connection_t *connection, mca_btl_ib_c
     }
 }
 
+static int prepare_device(mca_btl_ib_device_t *device, mca_btl_ib_cause_t *cause)
+{
+    if (0 != mca_btl_ib_activate(device, cause)) {
+        return -1;
+    }
+    return NULL != mca_btl_ib_scratch.base
+               ? 0
+               : mca_btl_ib_slab_create(&mca_btl_ib_scratch, SCRATCH_SIZE, BTL_IB_SLAB_SCRATCH,
+                                        cause);
+}
+
+static mca_btl_ib_qp_role_t role_of(const mca_btl_ib_connection_t *connection)
+{
+    switch (connection->lane_index) {
+    case BTL_IB_LANE_MESSAGES:
+        return BTL_IB_QP_MESSAGES;
+    case BTL_IB_LANE_NOTICE:
+        return BTL_IB_QP_NOTICE;
+    default:
+        return is_served(connection) ? BTL_IB_QP_TARGET : BTL_IB_QP_ORIGIN;
+    }
+}
+
 static int create_qp(mca_btl_ib_connection_t *connection, bool may_share_receives,
                      mca_btl_ib_cause_t *cause)
 {
     const mca_btl_ib_local_address_t *address = connection->qp.address;
     bool notice = BTL_IB_LANE_NOTICE == connection->lane_index;
+    if (NULL != address->lost) {
+        return mca_btl_ib_failed(cause, address->lost, 0);
+    }
     if (notice && mca_btl_ib_listener_of(connection)->method->lossy) {
         return 0;
     }
@@ -79,15 +106,10 @@ static int create_qp(mca_btl_ib_connection_t *connection, bool may_share_receive
         && !mca_btl_ib_qp_is_affordable(connection->device)) {
         return mca_btl_ib_failed(cause, "no room for another queue pair", ENOMEM);
     }
-    if (NULL == mca_btl_ib_scratch.base
-        && 0
-               != mca_btl_ib_slab_create(&mca_btl_ib_scratch, SCRATCH_SIZE, BTL_IB_SLAB_SCRATCH,
-                                         cause)) {
+    if (!notice && 0 != prepare_device(connection->port->device, cause)) {
         return -1;
     }
-    mca_btl_ib_qp_role_t role = BTL_IB_LANE_MESSAGES == connection->lane_index ? BTL_IB_QP_MESSAGES
-                                : !is_served(connection) && !notice            ? BTL_IB_QP_ORIGIN
-                                                                               : BTL_IB_QP_TARGET;
+    mca_btl_ib_qp_role_t role = role_of(connection);
     may_share_receives = may_share_receives && (address->wire.flags & BTL_IB_ADDRESS_HAS_SRQ);
     if (0
         != mca_btl_ib_qp_create(&connection->qp, address, role, may_share_receives, connection,
@@ -136,6 +158,7 @@ mca_btl_ib_connection_t *mca_btl_ib_connection_create(mca_btl_ib_lane_t *lane,
     connection->sent = (mca_btl_ib_handshake_t){
         .version = BTL_IB_WIRE_VERSION,
         .lane = lane->index,
+        .key = connection->device->key,
         .address = path.local,
         .credits = connection->qp.own_receives,
         .jobid = OPAL_PROC_MY_NAME.jobid,
@@ -146,6 +169,19 @@ mca_btl_ib_connection_t *mca_btl_ib_connection_create(mca_btl_ib_lane_t *lane,
     };
     ++lane->peer->connections;
     return lane->connection = connection;
+}
+
+void mca_btl_ib_connection_prepare_request(mca_btl_ib_connection_t *connection)
+{
+    const mca_btl_ib_address_t *ours = &connection->qp.address->wire;
+    const mca_btl_ib_address_t *theirs
+        = &connection->peer->host->addresses[connection->path.remote];
+    mca_btl_ib_handshake_t *request = &connection->sent;
+    request->kind = BTL_IB_REQUEST;
+    request->attempt = mca_btl_ib_next_attempt(connection->lane);
+    request->token = connection->peer->token;
+    request->mtu = MIN(ours->mtu, theirs->mtu);
+    request->read_depth = MIN(ours->read_depth, theirs->read_depth);
 }
 
 mca_btl_ib_qp_terms_t mca_btl_ib_connection_terms(const mca_btl_ib_connection_t *connection,
@@ -183,7 +219,8 @@ void mca_btl_ib_connection_establish(mca_btl_ib_connection_t *connection)
     connection->lane->wanted = false;
     connection->lane->last_path = path + 1;
     if (path >= 0) {
-        peer->suspect_paths &= ~(1U << path);
+        peer->suspect_paths &= ~mca_btl_ib_path_bit(path);
+        mca_btl_ib_restore(peer, path);
     }
     connection->established = true;
     connection->since = mca_btl_ib_now();
@@ -315,6 +352,7 @@ void mca_btl_ib_connection_drop(mca_btl_ib_connection_t *connection, mca_btl_ib_
     for (mca_btl_ib_lane_t *lane = peer->lanes; lane < peer->lanes + BTL_IB_ALL_LANES; ++lane) {
         lane->wanted = false;
         lane->failing_since = 0;
+        lane->last_path = 0; /* the next connection may take another, and this is not to blame */
         if (NULL != lane->connection) {
             lane->connection->was_closed = true;
             mca_btl_ib_fabric.totals.closed_connections

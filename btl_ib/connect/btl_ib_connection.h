@@ -15,7 +15,8 @@ struct mca_btl_ib_connection {
     const mca_btl_ib_device_t *device;
     mca_btl_ib_endpoint_t *endpoint; /* set by the layers above when it becomes ready */
     mca_btl_ib_port_t *port;
-    unsigned readers; /* handlers that are looking at its receive buffers */
+    uint8_t remote_key; /* which of the peer's keys applies; unchecked */
+    unsigned readers;   /* handlers that are looking at its receive buffers */
     mca_btl_ib_qp_t qp;
     mca_btl_ib_connection_t *next_in_bucket;
 
@@ -75,6 +76,8 @@ mca_btl_ib_connection_t *mca_btl_ib_connection_create(mca_btl_ib_lane_t *lane,
                                                       mca_btl_ib_path_t path, bool initiator,
                                                       bool may_share_receives,
                                                       mca_btl_ib_cause_t *cause);
+/* Completes the handshake of one that we ask for, as a new attempt. */
+void mca_btl_ib_connection_prepare_request(mca_btl_ib_connection_t *connection);
 /* What the two handshakes settle. The route is left to the method. */
 mca_btl_ib_qp_terms_t mca_btl_ib_connection_terms(const mca_btl_ib_connection_t *connection,
                                                   const mca_btl_ib_handshake_t *heard);

@@ -29,7 +29,6 @@ static const char *const cures[] = {
     [BTL_IB_CURE_ADAPTER] = "The adapter or its driver is at fault; see dmesg.",
     [BTL_IB_CURE_ULIMIT]
     = "Raise the limits on processes and open files (ulimit -u and ulimit -n).",
-    [BTL_IB_CURE_MEMLOCK] = "Raise the locked-memory limit (ulimit -l) on the peer's host.",
 };
 
 static void record_for_core(const mca_btl_ib_text_t *line)

@@ -13,7 +13,6 @@ typedef enum {
     BTL_IB_CURE_PROGRAM,
     BTL_IB_CURE_ADAPTER,
     BTL_IB_CURE_ULIMIT,
-    BTL_IB_CURE_MEMLOCK,
 } mca_btl_ib_cure_t;
 
 /* Only the first fault of each peer counts, and the first of the core itself, which has no `peer`.

@@ -1,5 +1,6 @@
 #include "btl_ib/connect/btl_ib_host.h"
 
+#include "btl_ib/connect/btl_ib_cabling.h"
 #include "btl_ib/fabric/btl_ib_fabric.h"
 
 #include <search.h>
@@ -24,24 +25,36 @@ static int compare(const void *left, const void *right)
                         size_for(a->address_count) - start);
 }
 
-static void pair_with(mca_btl_ib_host_t *host)
+bool mca_btl_ib_carries_atomics(const mca_btl_ib_host_t *host, int path)
+{
+    mca_btl_ib_path_t ends = host->pairing.paths[path];
+    return (host->addresses[ends.remote].flags & BTL_IB_ADDRESS_ATOMICS)
+           && mca_btl_ib_has_atomics(
+               mca_btl_ib_port_of(&mca_btl_ib_fabric.addresses[ends.local])->device);
+}
+
+static bool pair_with(mca_btl_ib_host_t *host)
 {
     mca_btl_ib_address_t ours[BTL_IB_MAX_ADDRESSES];
     for (int i = 0; i < mca_btl_ib_fabric.address_count; ++i) {
         ours[i] = mca_btl_ib_fabric.addresses[i].wire;
     }
+    mca_btl_ib_path_t paths[BTL_IB_MAX_PATHS];
+    host->pairing.paths = paths;
     mca_btl_ib_pair(ours, mca_btl_ib_fabric.address_count, host->addresses, host->address_count,
                     host->we_lead, &host->pairing);
-    for (int i = 0; i < host->pairing.path_count; ++i) {
-        mca_btl_ib_path_t path = host->pairing.paths[i];
-        if (host->addresses[path.remote].flags & BTL_IB_ADDRESS_ANCHOR) {
-            host->anchor_paths |= 1U << i;
-        }
-        if ((host->addresses[path.remote].flags & BTL_IB_ADDRESS_ATOMICS)
-            && mca_btl_ib_has_atomics(&mca_btl_ib_fabric.devices[ours[path.local].device])) {
-            host->atomic_paths |= 1U << i;
-        }
+    host->pairing.paths = calloc(host->pairing.path_count + 1, sizeof(*paths));
+    for (int i = 0; NULL != host->pairing.paths && i < host->pairing.path_count; ++i) {
+        host->pairing.paths[i] = paths[i];
+        host->atomic_paths += mca_btl_ib_carries_atomics(host, i);
     }
+    return NULL != host->pairing.paths;
+}
+
+static void destroy(void *host)
+{
+    free(((mca_btl_ib_host_t *) host)->pairing.paths);
+    free(host);
 }
 
 mca_btl_ib_host_t *mca_btl_ib_host_of(const mca_btl_ib_record_t *record, bool we_lead)
@@ -61,16 +74,21 @@ mca_btl_ib_host_t *mca_btl_ib_host_of(const mca_btl_ib_record_t *record, bool we
         host->addresses[i].listener = 0;
     }
     mca_btl_ib_host_t **found = tsearch(host, &hosts, compare);
-    if (NULL != found && host == *found) {
-        pair_with(host);
-        return host;
+    if (NULL == found || host != *found) {
+        free(host);
+        return NULL != found ? *found : NULL;
     }
-    free(host);
-    return NULL != found ? *found : NULL;
+    if (!pair_with(host) || !mca_btl_ib_cabling_attach(host)) {
+        (void) tdelete(host, &hosts, compare);
+        destroy(host);
+        return NULL;
+    }
+    return host;
 }
 
 void mca_btl_ib_hosts_close(void)
 {
-    tdestroy(hosts, free);
+    mca_btl_ib_cablings_close();
+    tdestroy(hosts, destroy);
     hosts = NULL;
 }

@@ -1,4 +1,4 @@
-/* What the peers on one host have in common, if they have opened the same ports. It is kept once
+/* What the peers on one host have in common, if they have chosen the same ports. It is kept once
  * for all of them, and lasts until the core is closed. */
 #ifndef MCA_BTL_IB_HOST_H
 #define MCA_BTL_IB_HOST_H
@@ -8,8 +8,9 @@
 
 typedef struct {
     mca_btl_ib_pairing_t pairing;
-    uint16_t atomic_paths; /* a bit per path over which we can ask its adapter for atomics */
-    uint16_t anchor_paths; /* the same for all that lead to its anchor */
+    struct mca_btl_ib_cabling *cabling;
+    uint8_t places[BTL_IB_MAX_ADDRESSES]; /* of its addresses in the cabling */
+    uint16_t atomic_paths; /* the number of paths over which we can ask its adapter for atomics */
 
     /* Hosts are told apart by the bytes from here on. */
     uint8_t address_count;
@@ -26,5 +27,7 @@ extern mca_btl_ib_host_t mca_btl_ib_unknown_host;
 /* Finds or makes it, and pairs our addresses with its. NULL when out of memory. */
 mca_btl_ib_host_t *mca_btl_ib_host_of(const mca_btl_ib_record_t *record, bool we_lead);
 void mca_btl_ib_hosts_close(void);
+/* Whether we can ask its adapter for atomics over this path. */
+bool mca_btl_ib_carries_atomics(const mca_btl_ib_host_t *host, int path);
 
 #endif

@@ -7,6 +7,7 @@
 #include "btl_ib/connect/btl_ib_liveness.h"
 #include "btl_ib/connect/btl_ib_paths.h"
 #include "btl_ib/connect/btl_ib_probe.h"
+#include "btl_ib/connect/btl_ib_survey.h"
 #include "btl_ib/connect/btl_ib_budget.h"
 #include "btl_ib/base/btl_ib_due.h"
 
@@ -36,7 +37,7 @@ static void forget_failure(mca_btl_ib_lane_t *lane, const mca_btl_ib_port_t *por
 
 static bool has_datagrams(const mca_btl_ib_lane_t *lane)
 {
-    return 0 != mca_btl_ib_datagram_paths(lane->peer) && !lane->peer->is_deaf_to_datagrams
+    return mca_btl_ib_has_datagram_path(lane->peer) && !lane->peer->is_deaf_to_datagrams
            && !mca_btl_ib_is_self(lane->peer);
 }
 
@@ -87,15 +88,24 @@ static void wait_for_room(mca_btl_ib_lane_t *lane)
     }
 }
 
+static void doubt_path(const mca_btl_ib_lane_t *lane, int path, mca_btl_ib_time_t silence)
+{
+    if (0 == lane->only_path && BTL_IB_LANE_NOTICE != lane->index) {
+        mca_btl_ib_doubt_path(lane->peer, path, silence);
+    }
+}
+
 static void fail_attempt(mca_btl_ib_connection_t *connection, mca_btl_ib_failure_t failure,
                          bool blame_path)
 {
     mca_btl_ib_lane_t *lane = connection->lane;
     failure.port = connection->port;
-    if (blame_path) {
-        lane->peer->suspect_paths |= 1U << mca_btl_ib_path_index(lane->peer, connection->path);
-    }
+    int path = mca_btl_ib_path_index(lane->peer, connection->path);
     mca_btl_ib_connection_drop(connection, failure.cause);
+    if (blame_path) {
+        lane->peer->suspect_paths |= mca_btl_ib_path_bit(path);
+        doubt_path(lane, path, UINT64_MAX);
+    }
     try_again_later(lane, failure);
 }
 
@@ -127,6 +137,11 @@ static void transmit(mca_btl_ib_connection_t *connection, mca_btl_ib_time_t now)
 static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
 {
     mca_btl_ib_peer_t *peer = lane->peer;
+    if (BTL_IB_LANE_ATOMICS == lane->index && 0 == lane->only_path
+        && mca_btl_ib_lane_is_optional(lane) && !mca_btl_ib_reaches_anchor(peer)) {
+        do_without(lane);
+        return;
+    }
     mca_btl_ib_path_t path = mca_btl_ib_choose_path(lane);
     const mca_btl_ib_local_address_t *local = &mca_btl_ib_fabric.addresses[path.local];
     const mca_btl_ib_address_t *remote = &peer->host->addresses[path.remote];
@@ -152,16 +167,12 @@ static void attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
                                                      .shortage = mca_btl_ib_last_shortage()});
         return;
     }
-    mca_btl_ib_handshake_t *request = &connection->sent;
-    request->kind = BTL_IB_REQUEST;
-    request->attempt = mca_btl_ib_next_attempt(lane);
-    request->token = peer->token;
-    request->is_needed = !has_datagrams(lane);
-    for (int i = 0; i < mca_btl_ib_fabric.port_count; ++i) {
-        request->down_ports |= mca_btl_ib_fabric.ports[i].down << i;
+    mca_btl_ib_connection_prepare_request(connection);
+    connection->sent.is_needed = !has_datagrams(lane);
+    for (int i = 0; i < mca_btl_ib_fabric.address_count; ++i) {
+        connection->sent.down_addresses
+            |= (uint32_t) !mca_btl_ib_is_up(&mca_btl_ib_fabric.addresses[i]) << i;
     }
-    request->mtu = MIN(local->wire.mtu, remote->mtu);
-    request->read_depth = MIN(local->wire.read_depth, remote->read_depth);
     lane->next_try = now + (ATTEMPT_TIME << MIN(lane->tries / peer->host->pairing.path_count, 2));
     transmit(connection, now);
 }
@@ -172,11 +183,21 @@ static void end_silent_attempt(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
         = now < lane->next_try && lane->tried_at > lane->failing_since + mca_btl_ib_timeout() / 2;
     mca_btl_ib_failure_t silence
         = {.cause.what = "no answer", .detail = cut_short ? BTL_IB_NO_DETAIL : BTL_IB_FULL_DETAIL};
-    /* Try the fastest path twice: a busy host replies slowly, and traffic never moves back from a
-     * slower path. */
+    /* Try the fastest path twice, since a busy host replies slowly. */
     bool deserves_second_try
         = 0 == lane->tries && mca_btl_ib_is_fastest_path(lane->peer, lane->connection->path);
     fail_attempt(lane->connection, silence, !deserves_second_try);
+}
+
+static void question_path(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
+{
+    mca_btl_ib_connection_t *connection = lane->connection;
+    if (0 == lane->only_path && mca_btl_ib_is_wrong_guess(connection)) {
+        fail_attempt(connection, (mca_btl_ib_failure_t){.cause.what = "no answer"}, false);
+        lane->next_try = now;
+    } else {
+        doubt_path(lane, mca_btl_ib_path_index(lane->peer, connection->path), now - lane->tried_at);
+    }
 }
 
 /* A peer that has connected to us can be called back only once its record is here. */
@@ -210,6 +231,8 @@ static void run_timer(mca_btl_ib_lane_t *lane, mca_btl_ib_time_t now)
     }
     if (NULL != lane->connection && (now >= lane->next_try || timed_out)) {
         end_silent_attempt(lane, now);
+    } else if (NULL != lane->connection && BTL_IB_CONNECTING == lane->connection->state) {
+        question_path(lane, now);
     }
     if (!lane->wanted) {
         return; /* a notice, which has had its attempt */
@@ -325,10 +348,11 @@ mca_btl_ib_connection_t *mca_btl_ib_awaiting(const mca_btl_ib_handshake_t *reply
         return NULL;
     }
     mca_btl_ib_connection_t *connection = mca_btl_ib_connection_on(peer, reply->lane);
-    return NULL != connection && BTL_IB_CONNECTING == connection->state
-                   && reply->attempt == connection->sent.attempt
-               ? connection
-               : NULL;
+    if (NULL != connection && BTL_IB_CONNECTING == connection->state
+        && reply->attempt == connection->sent.attempt) {
+        return connection;
+    }
+    return BTL_IB_LANE_NOTICE == reply->lane ? mca_btl_ib_survey_awaiting(reply) : NULL;
 }
 
 /* The other end sends nothing until the ready-to-use packet arrives. Only then does it know that
@@ -346,6 +370,7 @@ static void finish(mca_btl_ib_connection_t *connection)
     }
     forget_failure(connection->lane, connection->port);
     mca_btl_ib_connection_establish(connection);
+    mca_btl_ib_note_detour(connection);
 }
 
 static void on_rejection(mca_btl_ib_connection_t *connection, const mca_btl_ib_handshake_t *reply)
@@ -377,18 +402,25 @@ static void on_rejection(mca_btl_ib_connection_t *connection, const mca_btl_ib_h
 
 void mca_btl_ib_on_reply(mca_btl_ib_connection_t *connection, const mca_btl_ib_handshake_t *reply)
 {
+    if (mca_btl_ib_is_trial(connection)) {
+        mca_btl_ib_survey_on_reply(connection, reply);
+        return;
+    }
     if (BTL_IB_ACCEPT != reply->kind || BTL_IB_LANE_NOTICE == connection->lane_index) {
         on_rejection(connection, reply);
         return;
     }
-    mca_btl_ib_cause_t cause;
-    if (0
-        != mca_btl_ib_listener_of(connection)
-               ->method->connect_qp(connection, reply, NULL, &cause)) {
+    /* Two fabrics can have the same LIDs. */
+    mca_btl_ib_cause_t cause = {"another of the peer's ports has answered", 0};
+    if (reply->address != connection->path.remote
+        || 0
+               != mca_btl_ib_listener_of(connection)
+                      ->method->connect_qp(connection, reply, NULL, &cause)) {
         fail_on_path(connection, cause);
         return;
     }
     connection->peer_credits = reply->credits;
+    connection->remote_key = reply->key;
     mca_btl_ib_withdraw_attempts(&connection->lane->attempts, reply->withdrawn);
     if (!connection->device->iwarp) {
         finish(connection);
@@ -413,7 +445,9 @@ void mca_btl_ib_on_probed(mca_btl_ib_connection_t *connection, enum ibv_wc_statu
 
 void mca_btl_ib_on_error(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause)
 {
-    if (BTL_IB_CONNECTING == connection->state || BTL_IB_PROBING == connection->state) {
+    if (mca_btl_ib_is_trial(connection)) {
+        mca_btl_ib_survey_on_reply(connection, NULL);
+    } else if (BTL_IB_CONNECTING == connection->state || BTL_IB_PROBING == connection->state) {
         fail_on_path(connection, cause);
     } else {
         mca_btl_ib_connection_fail(connection, cause, false);

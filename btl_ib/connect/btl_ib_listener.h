@@ -29,6 +29,8 @@ struct mca_btl_ib_method {
     int (*open)(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause);
     int (*start)(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause); /* optional */
     void (*close)(mca_btl_ib_listener_t *listener);
+    /* Optional. Follows the address's partition to another index. */
+    void (*restart)(mca_btl_ib_listener_t *listener);
     /* Passes on what has arrived to mca_btl_ib_on_request, _on_reply and _on_error. */
     void (*poll)(mca_btl_ib_listener_t *listener);
 

@@ -38,11 +38,13 @@ typedef struct mca_btl_ib_liveness {
 
 typedef struct {
     uint64_t token; /* the listener's */
-    uint32_t jobid, vpid, leaving, unused;
+    uint32_t jobid, vpid, leaving;
+    uint32_t proposes; /* that the two use another transport */
 } question_t;
 
 typedef struct {
     uint32_t jobid, vpid, finalizing;
+    uint32_t refuses, proposes; /* in answer to a proposal */
 } reply_t;
 
 static int listener = -1;
@@ -133,25 +135,40 @@ void mca_btl_ib_liveness_set_finalizing(void)
     finalizing = true;
 }
 
-static void read_question(int fd)
+static void on_proposal(mca_btl_ib_peer_t *peer, reply_t *reply)
+{
+    reply->refuses = NULL == peer || peer->is_taken;
+    if (!reply->refuses) {
+        reply->proposes = peer->we_propose;
+        peer->it_proposes = peer->is_declined = true;
+        mca_btl_ib_peer_left(peer);
+    }
+}
+
+static void read_question(int fd, reply_t *reply)
 {
     question_t question;
-    if (sizeof(question) == recv(fd, &question, sizeof(question), 0)
-        && mca_btl_ib_listeners.token == question.token && question.leaving) {
-        mca_btl_ib_peer_t *peer
-            = mca_btl_ib_peer_find((opal_process_name_t){question.jobid, question.vpid});
-        if (NULL != peer && !peer->gone) {
-            mca_btl_ib_peer_left(peer);
-        }
+    if (sizeof(question) != recv(fd, &question, sizeof(question), 0)
+        || mca_btl_ib_listeners.token != question.token) {
+        return;
+    }
+    const opal_process_name_t name = {question.jobid, question.vpid};
+    mca_btl_ib_peer_t *peer = mca_btl_ib_peer_find(name);
+    if (question.leaving && NULL != peer && !peer->gone) {
+        mca_btl_ib_peer_left(peer);
+    } else if (question.proposes) {
+        on_proposal(mca_btl_ib_peer_get(name), reply);
     }
 }
 
 void mca_btl_ib_liveness_reply(void)
 {
-    const reply_t reply = {OPAL_PROC_MY_NAME.jobid, OPAL_PROC_MY_NAME.vpid, finalizing};
     close_fd(&spare);
     for (int fd; (fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
-        read_question(fd);
+        reply_t reply = {.jobid = OPAL_PROC_MY_NAME.jobid,
+                         .vpid = OPAL_PROC_MY_NAME.vpid,
+                         .finalizing = finalizing};
+        read_question(fd, &reply);
         (void) send(fd, &reply, sizeof(reply), MSG_NOSIGNAL);
         close(fd);
     }
@@ -245,10 +262,12 @@ static void take_turn(liveness_t *liveness)
 
 static void on_connected(liveness_t *liveness)
 {
-    const question_t question = {.token = liveness->peer->token,
-                                 .jobid = OPAL_PROC_MY_NAME.jobid,
-                                 .vpid = OPAL_PROC_MY_NAME.vpid,
-                                 .leaving = mca_btl_ib_listeners.leaving};
+    const question_t question
+        = {.token = liveness->peer->token,
+           .jobid = OPAL_PROC_MY_NAME.jobid,
+           .vpid = OPAL_PROC_MY_NAME.vpid,
+           .leaving = mca_btl_ib_listeners.leaving,
+           .proposes = liveness->peer->we_propose && !liveness->peer->is_taken};
     bool sent = sizeof(question) == send(liveness->fd, &question, sizeof(question), MSG_NOSIGNAL);
     if (sent && question.leaving) {
         conclude(liveness, BTL_IB_PEER_UNKNOWN); /* the peer's kernel keeps it until it is read */
@@ -285,6 +304,9 @@ static void follow_up(liveness_t *liveness, mca_btl_ib_time_t now)
     ssize_t size = recv(liveness->fd, &reply, sizeof(reply), 0);
     if (sizeof(reply) == size && reply.jobid == liveness->peer->name.jobid
         && reply.vpid == liveness->peer->name.vpid) {
+        mca_btl_ib_peer_t *peer = liveness->peer;
+        peer->is_taken |= reply.refuses && !peer->is_declined;
+        peer->it_proposes |= 0 != reply.proposes;
         conclude(liveness, reply.finalizing ? BTL_IB_PEER_FINALIZING : BTL_IB_PEER_RUNNING);
     } else if (size >= 0 || EAGAIN != errno) {
         /* A stranger may have got the port after the peer ended. */

@@ -5,10 +5,23 @@
 #include "btl_ib/connect/btl_ib_connection.h"
 
 mca_btl_ib_path_t mca_btl_ib_choose_path(mca_btl_ib_lane_t *lane);
-/* A bit for each path that has a UD queue pair at both ends. */
-unsigned mca_btl_ib_datagram_paths(mca_btl_ib_peer_t *peer);
+/* Whether some path has a UD queue pair at both ends. */
+bool mca_btl_ib_has_datagram_path(mca_btl_ib_peer_t *peer);
 /* The index of the best of those, or -1. */
 int mca_btl_ib_choose_datagram_path(mca_btl_ib_peer_t *peer);
+/* Fills in the index of the path that each rail should take now, and returns the number of rails.
+ * A rail whose own path has failed takes a like one on free ports, or else shares the best. */
+int mca_btl_ib_choose_rails(mca_btl_ib_peer_t *peer, int paths[BTL_IB_MAX_RAILS]);
+/* False if no path leads to the peer's anchor, or only others work. */
+bool mca_btl_ib_reaches_anchor(mca_btl_ib_peer_t *peer);
+/* Whether the path of an attempt has turned out to be dead, and another is not. */
+bool mca_btl_ib_is_wrong_guess(const mca_btl_ib_connection_t *connection);
+/* Whether the connection is on a slower path than it could be, or off its rail's own. */
+bool mca_btl_ib_is_displaced(const mca_btl_ib_connection_t *connection);
+/* Whether this path has failed, and some lane would return to it. */
+bool mca_btl_ib_is_missed(mca_btl_ib_peer_t *peer, int path);
+/* For a connection that we have asked for. Blames the better paths that it has passed over. */
+void mca_btl_ib_note_detour(const mca_btl_ib_connection_t *connection);
 /* Whether no other path to the peer is as fast. */
 bool mca_btl_ib_is_fastest_path(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path);
 /* Moves the peer's lanes off a path, if there is another. Does nothing if `path` is -1. */

@@ -36,7 +36,9 @@ typedef struct mca_btl_ib_lane {
     mca_btl_ib_peer_t *peer;
     mca_btl_ib_attempts_t attempts;
     uint8_t index;
-    uint8_t last_path; /* one more than the index of the path that it was last connected on */
+    /* Each is one more than the index of a path, or 0. */
+    uint16_t last_path; /* that it was last connected on */
+    uint16_t only_path; /* that it is to try, whatever is known of it */
     mca_btl_ib_loss_t loss;
 
     /* While it is being connected. */
@@ -80,16 +82,20 @@ struct mca_btl_ib_peer {
     uint32_t buffer_size; /* or from what it has sent */
     uint16_t tcp_port;    /* in network byte order */
 
-    uint16_t suspect_paths;
+    uint16_t connections; /* draining ones included */
+    /* Sets of mca_btl_ib_path_bit. The peer itself may be to blame, so they are not its host's. */
+    uint64_t suspect_paths;  /* on which attempts to connect have failed */
+    uint64_t silent_paths;   /* on which datagrams go unanswered */
     uint32_t newest_attempt; /* of the peer's, on lanes that have been freed */
-    uint16_t silent_paths;   /* on which datagrams go unanswered */
-    uint16_t connections;    /* draining ones included */
     bool looked_up : 1;
     bool in_contact : 1;
     bool is_parting : 1; /* one end has said goodbye on a connection, which is closing */
     bool gone : 1;       /* it has finalized, or has been reported as lost */
     bool has_fault : 1;
     bool is_deaf_to_datagrams : 1; /* though it is running */
+    /* See core/btl_ib_contact.h. */
+    bool is_taken : 1, is_declined : 1;
+    bool we_propose : 1, it_proposes : 1; /* to decline each other */
 
     /* What the layers above have yet to hear. */
     bool in_events : 1, in_lookups : 1;
@@ -126,6 +132,12 @@ bool mca_btl_ib_leads(const mca_btl_ib_peer_t *peer);
 /* The index of the path among the peer's; -1 if unknown. */
 int mca_btl_ib_path_index(const mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path);
 void mca_btl_ib_append_peer(mca_btl_ib_text_t *text, const mca_btl_ib_peer_t *peer);
+
+/* Past 64 paths several share a bit. That does no harm, since suspicion only orders the tries. */
+static inline uint64_t mca_btl_ib_path_bit(int path)
+{
+    return UINT64_C(1) << (unsigned) path % 64;
+}
 
 static inline bool mca_btl_ib_is_self(const mca_btl_ib_peer_t *peer)
 {

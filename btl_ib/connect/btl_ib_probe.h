@@ -12,7 +12,7 @@
 static inline void mca_btl_ib_probe_offer(mca_btl_ib_connection_t *connection)
 {
     connection->sent.probe_address = (uintptr_t) mca_btl_ib_scratch.base;
-    connection->sent.probe_rkey = mca_btl_ib_scratch.region.keys.rkeys[connection->device->index];
+    connection->sent.probe_rkey = mca_btl_ib_scratch.mrs[connection->device->index]->rkey;
 }
 
 /* Posts another read, unless one has been answered or the send queue is full. */

@@ -1,6 +1,7 @@
 /* The handshake as rdma_cm's private data. The queue pairs stay ours, on our own device context,
  * so that every setting applies here as it does with UD. */
 #include "btl_ib/connect/btl_ib_accept.h"
+#include "btl_ib/connect/btl_ib_async.h"
 #include "btl_ib/connect/btl_ib_connect_thread.h"
 #include "btl_ib/connect/btl_ib_initiate.h"
 
@@ -49,46 +50,77 @@ static socket_address_t socket_address(const uint8_t ip[16], uint16_t port, unsi
     return address;
 }
 
-static int cm_open(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause)
+typedef struct {
+    struct rdma_event_channel *channel;
+    struct rdma_cm_id *id; /* NULL if the address cannot be bound */
+} listening_t;
+
+/* At the published port, or at any if there is none yet. */
+static int start_listening(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause)
 {
-    struct rdma_event_channel *channel = rdma_create_event_channel();
-    if (NULL == channel) {
-        return mca_btl_ib_failed(cause, "rdma_create_event_channel (is rdma_ucm loaded?)", errno);
+    listening_t *listening = listener->state;
+    if (0 != rdma_create_id(listening->channel, &listening->id, NULL, RDMA_PS_TCP)) {
+        listening->id = NULL;
+        return mca_btl_ib_failed(cause, "rdma_create_id", errno);
     }
-    struct rdma_cm_id *id;
-    if (0 != rdma_create_id(channel, &id, NULL, RDMA_PS_TCP)) {
-        mca_btl_ib_failed(cause, "rdma_create_id", errno);
-        rdma_destroy_event_channel(channel);
-        return -1;
-    }
-    listener->state = id;
-    listener->fd = channel->fd;
-    (void) fcntl(channel->fd, F_SETFL, O_NONBLOCK);
     mca_btl_ib_local_address_t *address = listener->address;
-    socket_address_t local = socket_address(address->wire.gid, 0, address->ifindex);
-    if (0 != rdma_bind_addr(id, &local.any)) {
+    socket_address_t local
+        = socket_address(address->wire.gid, address->wire.listener, address->ifindex);
+    if (0 != rdma_bind_addr(listening->id, &local.any)) {
         return mca_btl_ib_failed(cause, "rdma_bind_addr", errno);
     }
-    if (0 != rdma_listen(id, BACKLOG)) {
+    if (0 != rdma_listen(listening->id, BACKLOG)) {
         return mca_btl_ib_failed(cause, "rdma_listen", errno);
     }
-    address->wire.listener = ntohs(rdma_get_src_port(id));
+    address->wire.listener = ntohs(rdma_get_src_port(listening->id));
     return 0;
+}
+
+static int cm_open(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause)
+{
+    listening_t *listening = listener->state = calloc(1, sizeof(*listening));
+    if (NULL == listening || NULL == (listening->channel = rdma_create_event_channel())) {
+        return mca_btl_ib_failed(cause, "rdma_create_event_channel (is rdma_ucm loaded?)", errno);
+    }
+    listener->fd = listening->channel->fd;
+    (void) fcntl(listener->fd, F_SETFL, O_NONBLOCK);
+    return start_listening(listener, cause);
 }
 
 static void cm_close(mca_btl_ib_listener_t *listener)
 {
-    struct rdma_cm_id *id = listener->state;
-    if (NULL != id) {
-        struct rdma_event_channel *channel = id->channel;
-        rdma_destroy_id(id);
-        rdma_destroy_event_channel(channel);
+    listening_t *listening = listener->state;
+    if (NULL != listening && NULL != listening->id) {
+        rdma_destroy_id(listening->id);
+    }
+    if (NULL != listening && NULL != listening->channel) {
+        rdma_destroy_event_channel(listening->channel);
+    }
+    free(listening);
+}
+
+/* A bond has failed over and taken another hardware address. The kernel leaves each id on the port
+ * that it had, so the listener is made anew and the connections are dropped. If the address now
+ * belongs to another port, it is lost until the bond fails back. */
+static void on_address_change(mca_btl_ib_listener_t *listener)
+{
+    listening_t *listening = listener->state;
+    const mca_btl_ib_port_t *port = mca_btl_ib_port_of(listener->address);
+    mca_btl_ib_cause_t ignored;
+    rdma_destroy_id(listening->id);
+    bool is_here = 0 == start_listening(listener, &ignored) && NULL != listening->id->verbs
+                   && port->number == listening->id->port_num
+                   && 0
+                          == strcmp(ibv_get_device_name(listening->id->verbs->device),
+                                    ibv_get_device_name(port->device->context->device));
+    if (!port->device->has_failed) {
+        mca_btl_ib_change_address(listener->address, "the bond has failed over", !is_here);
     }
 }
 
 static int cm_request(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t *cause)
 {
-    struct rdma_cm_id *listening = mca_btl_ib_listener_of(connection)->state;
+    const listening_t *listening = mca_btl_ib_listener_of(connection)->state;
     if (0 != rdma_create_id(listening->channel, &connection->cm_id, connection, RDMA_PS_TCP)) {
         connection->cm_id = NULL;
         return mca_btl_ib_failed(cause, "rdma_create_id", errno);
@@ -283,7 +315,7 @@ static bool ends_handshake(const mca_btl_ib_connection_t *connection, const even
 static void on_connection_event(mca_btl_ib_connection_t *connection, const event_t *event)
 {
     if (RDMA_CM_EVENT_ADDR_CHANGE == event->type || RDMA_CM_EVENT_TIMEWAIT_EXIT == event->type) {
-        return; /* the first is a bond changing its active port; traffic will tell */
+        return; /* the listener gets the first too, and deals with all connections */
     }
     /* Any other event follows from the call, which is then about to return. */
     mca_btl_ib_connect_thread_join(connection, RDMA_CM_EVENT_DEVICE_REMOVAL == event->type);
@@ -326,7 +358,7 @@ static void on_connection_event(mca_btl_ib_connection_t *connection, const event
 
 static void cm_poll(mca_btl_ib_listener_t *listener)
 {
-    struct rdma_cm_id *listening = listener->state;
+    const listening_t *listening = listener->state;
     struct rdma_cm_event *raw;
     while (0 == rdma_get_cm_event(listening->channel, &raw)) {
         event_t event = {.type = raw->event, .status = raw->status, .id = raw->id};
@@ -335,8 +367,10 @@ static void cm_poll(mca_btl_ib_listener_t *listener)
         rdma_ack_cm_event(raw);
         if (RDMA_CM_EVENT_CONNECT_REQUEST == event.type) {
             on_connect_request(listener, &event);
-        } else if (listening != event.id) {
+        } else if (listening->id != event.id) {
             on_connection_event(event.id->context, &event);
+        } else if (RDMA_CM_EVENT_ADDR_CHANGE == event.type) {
+            on_address_change(listener);
         }
     }
 }

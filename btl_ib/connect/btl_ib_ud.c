@@ -1,7 +1,7 @@
 /* The handshake in unreliable datagrams, which needs no IP address. A datagram that cannot be sent
  * just now is as good as lost, and the initiator will repeat its request. */
 #include "btl_ib/connect/btl_ib_accept.h"
-#include "btl_ib/connect/btl_ib_fault.h"
+#include "btl_ib/connect/btl_ib_async.h"
 #include "btl_ib/connect/btl_ib_initiate.h"
 #include "btl_ib/queues/btl_ib_ud_qp.h"
 
@@ -12,6 +12,7 @@
 
 enum {
     SLOTS = 64, /* each for sending and for receiving; wr_id is the slot's index */
+    STANDBY_SLOTS = 16,
     SLOT_SIZE = 256,
     QUEUE_BYTES = 32 << 10, /* that the adapter locks for the queues, at most */
     GRH_SIZE = 40,          /* precedes every datagram, whether it had one or not */
@@ -23,6 +24,7 @@ typedef struct {
     struct ibv_cq *cq;
     struct ibv_qp *qp;
     struct ibv_mr *slots;
+    int slot_count;
     struct ibv_ah *routes[SLOTS]; /* of the sends in flight, which need them until they complete */
 } ud_t;
 
@@ -52,11 +54,20 @@ static int restart(mca_btl_ib_listener_t *listener)
     ud_t *ud = listener->state;
     int error = mca_btl_ib_ud_restart(ud->qp, listener->address, QKEY);
     error = 0 == error ? ibv_req_notify_cq(ud->cq, 0) : error;
-    for (int i = 0; i < SLOTS && 0 == error; ++i) {
+    for (int i = 0; i < ud->slot_count && 0 == error; ++i) {
         forget_route(ud, i);
-        error = post_receive(ud, SLOTS + i);
+        error = post_receive(ud, ud->slot_count + i);
     }
     return error;
+}
+
+static void ud_restart(mca_btl_ib_listener_t *listener)
+{
+    const ud_t *ud = listener->state;
+    if (NULL != ud->slots && 0 != restart(listener)) {
+        mca_btl_ib_lose_device(mca_btl_ib_port_of(listener->address)->device,
+                               "its UD queue pair cannot be restarted");
+    }
 }
 
 static void count(const mca_btl_ib_listener_t *listener, int change)
@@ -72,16 +83,20 @@ static int ud_open(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause)
     if (NULL == ud || NULL == (ud->channel = ibv_create_comp_channel(device->context))) {
         return mca_btl_ib_failed(cause, "ibv_create_comp_channel", errno);
     }
+    ud->slot_count = mca_btl_ib_port_of(listener->address)->stands_by ? STANDBY_SLOTS : SLOTS;
     listener->fd = ud->channel->fd;
     (void) fcntl(listener->fd, F_SETFL, O_NONBLOCK);
-    ud->cq = ibv_create_cq(device->context, 2 * SLOTS, NULL, ud->channel, 0);
+    ud->cq = ibv_create_cq(device->context, 2 * ud->slot_count, NULL, ud->channel, 0);
     if (NULL == ud->cq) {
         return mca_btl_ib_failed(cause, "ibv_create_cq", errno);
     }
     struct ibv_qp_init_attr wanted = {
         .send_cq = ud->cq,
         .recv_cq = ud->cq,
-        .cap = {.max_send_wr = SLOTS, .max_recv_wr = SLOTS, .max_send_sge = 1, .max_recv_sge = 1},
+        .cap = {.max_send_wr = ud->slot_count,
+                .max_recv_wr = ud->slot_count,
+                .max_send_sge = 1,
+                .max_recv_sge = 1},
         .qp_type = IBV_QPT_UD,
     };
     ud->qp = ibv_create_qp(device->pd, &wanted);
@@ -97,7 +112,8 @@ static int ud_start(mca_btl_ib_listener_t *listener, mca_btl_ib_cause_t *cause)
 {
     ud_t *ud = listener->state;
     ud->slots = mca_btl_ib_pin_new(mca_btl_ib_port_of(listener->address)->device,
-                                   (size_t) 2 * SLOTS * SLOT_SIZE, IBV_ACCESS_LOCAL_WRITE, cause);
+                                   (size_t) 2 * ud->slot_count * SLOT_SIZE, IBV_ACCESS_LOCAL_WRITE,
+                                   cause);
     if (NULL == ud->slots) {
         return -1;
     }
@@ -132,11 +148,11 @@ static int send_datagram(mca_btl_ib_listener_t *listener, const mca_btl_ib_addre
                          const mca_btl_ib_handshake_t *handshake, mca_btl_ib_cause_t *cause)
 {
     ud_t *ud = listener->state;
-    int index = 0;
-    while (index < SLOTS && NULL != ud->routes[index]) {
+    int index = NULL != ud->slots ? 0 : ud->slot_count;
+    while (index < ud->slot_count && NULL != ud->routes[index]) {
         ++index;
     }
-    if (SLOTS == index) {
+    if (ud->slot_count == index) {
         return 0;
     }
     struct ibv_ah_attr route = mca_btl_ib_route(listener->address, to);
@@ -194,13 +210,8 @@ static void ud_poll(mca_btl_ib_listener_t *listener)
     while (ibv_poll_cq(ud->cq, 1, &completion) > 0) {
         if (IBV_WC_SUCCESS != completion.status) {
             /* Even a stranger's oversized datagram can stop the queue pair. */
-            int error = restart(listener);
-            if (0 != error) {
-                mca_btl_ib_fault(NULL, mca_btl_ib_port_of(listener->address), "lost its adapter",
-                                 (mca_btl_ib_cause_t){"its UD queue pair cannot be restarted", 0},
-                                 BTL_IB_CURE_ADAPTER);
-            }
-        } else if (completion.wr_id < SLOTS) {
+            ud_restart(listener);
+        } else if (completion.wr_id < (uint64_t) ud->slot_count) {
             forget_route(ud, completion.wr_id);
         } else {
             on_datagram(listener, &completion);
@@ -238,6 +249,7 @@ const mca_btl_ib_method_t mca_btl_ib_method_ud = {
     .open = ud_open,
     .start = ud_start,
     .close = ud_close,
+    .restart = ud_restart,
     .poll = ud_poll,
     .request = ud_request,
     .connect_qp = ud_connect_qp,

@@ -55,8 +55,9 @@ bool mca_btl_ib_handshake_read(const void *bytes, size_t size, mca_btl_ib_handsh
     memcpy(handshake, bytes, sizeof(*handshake));
     return BTL_IB_WIRE_VERSION == handshake->version && BTL_IB_REQUEST <= handshake->kind
            && handshake->kind <= BTL_IB_REJECT && handshake->lane < BTL_IB_LANES
-           && handshake->reason <= BTL_IB_REJECTED_FAILED && mca_btl_ib_is_mtu(handshake->mtu)
-           && 0 < handshake->read_depth && handshake->address < BTL_IB_MAX_ADDRESSES
+           && (BTL_IB_REJECT != handshake->kind || handshake->reason <= BTL_IB_REJECTED_FAILED)
+           && mca_btl_ib_is_mtu(handshake->mtu) && 0 < handshake->read_depth
+           && handshake->address < BTL_IB_MAX_ADDRESSES
            && (0 == handshake->credits || handshake->credits >= BTL_IB_FEWEST_CREDITS)
            && handshake->qp_number <= LARGEST_24_BITS && handshake->psn <= LARGEST_24_BITS
            && mca_btl_ib_is_buffer_size(handshake->buffer_size);

@@ -7,7 +7,7 @@
 #include <stddef.h>
 
 enum {
-    BTL_IB_WIRE_VERSION = 3,
+    BTL_IB_WIRE_VERSION = 4,
     BTL_IB_LARGEST_BUFFER = (1 << 20) + 64,
     BTL_IB_FEWEST_CREDITS = 4,
     BTL_IB_MAX_IPS = 7,
@@ -20,8 +20,8 @@ enum {
     BTL_IB_LANE_MESSAGES,
     BTL_IB_LANE_ATOMICS,
     BTL_IB_LANE_RDMA, /* one per rail */
-    /* Never connected. A request on it says that a port is down. */
-    BTL_IB_LANE_NOTICE = BTL_IB_LANE_RDMA + BTL_IB_MAX_PORTS,
+    /* Never connected. A request on it says which addresses are down, or tries a path. */
+    BTL_IB_LANE_NOTICE = BTL_IB_LANE_RDMA + BTL_IB_MAX_RAILS,
     BTL_IB_LANES,
 };
 
@@ -61,7 +61,10 @@ enum {
 
 typedef struct {
     uint8_t version, kind, lane;
-    uint8_t reason; /* of a rejection */
+    union {
+        uint8_t reason; /* of a rejection */
+        uint8_t key;    /* otherwise, which of the sender's keys suits this connection, if any */
+    };
     uint8_t mtu, read_depth;
     uint8_t address;      /* which of the sender's */
     uint8_t credits;      /* receives posted for this connection alone; 0 with an SRQ */
@@ -71,9 +74,9 @@ typedef struct {
     uint32_t qp_number, psn;
     uint32_t buffer_size;
     union {
-        struct {                /* of a request */
-            uint8_t is_needed;  /* the sender cannot use datagrams instead */
-            uint8_t down_ports; /* a bit for each of its ports that is down */
+        struct {                     /* of a request */
+            uint32_t is_needed;      /* the sender cannot use datagrams instead */
+            uint32_t down_addresses; /* a bit for each of its own that is down */
         };
         struct {                    /* of an accept */
             uint64_t probe_address; /* what the initiator may read, on iWARP */
@@ -94,7 +97,7 @@ typedef struct {
     mca_btl_ib_address_t sender;
 } mca_btl_ib_datagram_t;
 
-_Static_assert(176 == offsetof(mca_btl_ib_record_t, addresses), "wire layout");
+_Static_assert(240 == offsetof(mca_btl_ib_record_t, addresses), "wire layout");
 _Static_assert(56 == sizeof(mca_btl_ib_handshake_t), "wire layout; all that rdma_cm carries");
 _Static_assert(96 == sizeof(mca_btl_ib_datagram_t), "wire layout");
 

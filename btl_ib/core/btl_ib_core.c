@@ -4,6 +4,7 @@
 #include "btl_ib/base/btl_ib_thread.h"
 #include "btl_ib/connect/btl_ib_connect.h"
 #include "btl_ib/connect/btl_ib_fault.h"
+#include "btl_ib/core/btl_ib_contact.h"
 #include "btl_ib/core/btl_ib_counters.h"
 #include "btl_ib/core/btl_ib_dispatch.h"
 #include "btl_ib/core/btl_ib_linger.h"
@@ -55,21 +56,28 @@ uint32_t mca_btl_ib_speed(void)
     return mca_btl_ib_fabric.addresses[0].wire.speed;
 }
 
-mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_get(opal_process_name_t name)
+/* NULL, and a fault, if the process is out of memory. */
+static mca_btl_ib_peer_t *find_peer(opal_process_name_t name)
 {
-    mca_btl_ib_enter();
     mca_btl_ib_peer_t *peer = mca_btl_ib_peer_get(name);
-    mca_btl_ib_endpoint_t *endpoint = NULL;
     if (NULL == peer) {
         mca_btl_ib_fault_of_malloc();
     } else {
         mca_btl_ib_look_up(peer);
-        endpoint = peer->host->pairing.path_count > 0 ? mca_btl_ib_endpoint_of(peer) : NULL;
+    }
+    return peer;
+}
+
+static mca_btl_ib_endpoint_t *take(mca_btl_ib_peer_t *peer)
+{
+    mca_btl_ib_endpoint_t *endpoint = NULL;
+    if (NULL != peer && peer->host->pairing.path_count > 0 && !peer->is_declined) {
+        peer->is_taken = true;
+        endpoint = mca_btl_ib_endpoint_of(peer);
     }
     if (NULL == endpoint) {
         mca_btl_ib_report_faults(); /* there may never be a progress call */
     }
-    mca_btl_ib_leave();
     return endpoint;
 }
 
@@ -103,13 +111,28 @@ void mca_btl_ib_listen(void)
             atomic_load_explicit(&mca_btl_ib_progress_state.active, memory_order_relaxed))) {
         return;
     }
-    /* An atomic that a peer asks for may have to go through our own adapter. */
-    (void) mca_btl_ib_endpoint_get(OPAL_PROC_MY_NAME);
     mca_btl_ib_enter();
+    /* An atomic that a peer asks for may have to go through our own adapter. */
+    (void) take(find_peer(OPAL_PROC_MY_NAME));
     if (!mca_btl_ib_progress_state.active) {
         start_service();
     }
     mca_btl_ib_leave();
+}
+
+mca_btl_ib_endpoint_t *mca_btl_ib_endpoint_get(opal_process_name_t name)
+{
+    mca_btl_ib_enter();
+    mca_btl_ib_peer_t *peer = find_peer(name);
+    if (NULL != peer && !peer->is_taken && mca_btl_ib_needs_first_contact(peer)) {
+        mca_btl_ib_leave();
+        mca_btl_ib_listen();
+        mca_btl_ib_enter();
+        mca_btl_ib_make_first_contact(peer);
+    }
+    mca_btl_ib_endpoint_t *endpoint = take(peer);
+    mca_btl_ib_leave();
+    return endpoint;
 }
 
 void mca_btl_ib_give_up_pinning(const char *event)

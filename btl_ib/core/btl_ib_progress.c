@@ -2,10 +2,11 @@
 
 #include "btl_ib/base/btl_ib_thread.h"
 #include "btl_ib/base/btl_ib_watchdog.h"
+#include "btl_ib/connect/btl_ib_async.h"
 #include "btl_ib/connect/btl_ib_connect.h"
-#include "btl_ib/connect/btl_ib_fault.h"
 #include "btl_ib/connect/btl_ib_initiate.h"
 #include "btl_ib/core/btl_ib_dispatch.h"
+#include "btl_ib/core/btl_ib_failback.h"
 #include "btl_ib/core/btl_ib_lookup.h"
 #include "btl_ib/core/btl_ib_recovery.h"
 #include "btl_ib/memory/btl_ib_cache.h"
@@ -114,8 +115,7 @@ __attribute__((noinline)) static int poll_queues(void)
             continue;
         }
         if (OPAL_UNLIKELY(count < 0)) {
-            mca_btl_ib_fault(NULL, NULL, "lost its adapter",
-                             (mca_btl_ib_cause_t){"ibv_poll_cq failed", 0}, BTL_IB_CURE_ADAPTER);
+            mca_btl_ib_lose_device(cq->device, "ibv_poll_cq failed");
         }
         polled.next = 0;
         polled.count = count;
@@ -216,6 +216,7 @@ bool mca_btl_ib_run_timers(void)
     /* A datagram that has come before the arming raises no event, so there must be another poll. */
     bool pending = mca_btl_ib_ud_qps_run_timer();
     pending |= mca_btl_ib_run_endpoint_timers();
+    mca_btl_ib_run_failback_timer();
     pending |= mca_btl_ib_run_closing_timers();
     mca_btl_ib_handle_events();
     pending |= mca_btl_ib_release_drained(false);
@@ -279,8 +280,8 @@ __attribute__((noinline)) static int do_due(void)
 __attribute__((noinline)) static int poll_the_rest(unsigned polls)
 {
     const mca_btl_ib_ud_qps_t *ud = &mca_btl_ib_ud_qps;
-    int events = mca_btl_ib_poll_datagrams(0 == polls % BTL_IB_POLLS_PER_QUIET_UD ? ud->running
-                                                                                  : ud->busy);
+    int events
+        = mca_btl_ib_poll_datagrams(0 == polls % BTL_IB_POLLS_PER_QUIET_UD ? ud->in_use : ud->busy);
     if (0 == polls % POLLS_PER_TIMERS) {
         run_timers_while_polling();
     }

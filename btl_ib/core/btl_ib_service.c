@@ -104,6 +104,35 @@ static void ask_for_short_slice(void)
     }
 }
 
+/* Before every sleep, since a device may have failed. */
+static void list_fds(void)
+{
+    fd_count = 1;
+    for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
+        fds[fd_count++] = (struct pollfd){
+            .fd = mca_btl_ib_cq_event_fd(&mca_btl_ib_fabric.devices[i]), .events = POLLIN};
+    }
+    for (int i = 0; i < mca_btl_ib_fabric.address_count; ++i) {
+        bool runs = mca_btl_ib_ud_qps.running >> i & 1;
+        fds[fd_count++] = (struct pollfd){.fd = runs ? mca_btl_ib_ud_qps.at[i].channel->fd : -1,
+                                          .events = POLLIN};
+    }
+    fd_count += mca_btl_ib_connect_fds(fds + fd_count);
+}
+
+void mca_btl_ib_serve_in_place(void)
+{
+    if (!mca_btl_ib_holds_too_much()) {
+        mca_btl_ib_delivery.diverted |= BTL_IB_ON_SERVICE_THREAD;
+        (void) poll_until_idle();
+        mca_btl_ib_connect_poll();
+        if (mca_btl_ib_run_timers()) {
+            mca_btl_ib_watchdog_start();
+        }
+        mca_btl_ib_delivery.diverted &= ~BTL_IB_ON_SERVICE_THREAD;
+    }
+}
+
 static void *serve(void *unused)
 {
     mca_btl_ib_log_avoid_opal();
@@ -122,6 +151,7 @@ static void *serve(void *unused)
             take_turn();
             mca_btl_ib_delivery.diverted &= ~BTL_IB_ON_SERVICE_THREAD;
             mca_btl_ib_progress_state.in_service = false;
+            list_fds();
         }
         mca_btl_ib_leave();
     }
@@ -130,21 +160,11 @@ static void *serve(void *unused)
 
 int mca_btl_ib_service_start(mca_btl_ib_cause_t *cause)
 {
-    fd_count = 0;
-    fds[fd_count++] = (struct pollfd){.fd = mca_btl_ib_watchdog_open(), .events = POLLIN};
+    fds[0] = (struct pollfd){.fd = mca_btl_ib_watchdog_open(), .events = POLLIN};
     if (fds[0].fd < 0) {
         return mca_btl_ib_failed(cause, "timerfd_create", errno);
     }
-    for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
-        fds[fd_count++] = (struct pollfd){
-            .fd = mca_btl_ib_cq_event_fd(&mca_btl_ib_fabric.devices[i]), .events = POLLIN};
-    }
-    for (int i = 0; i < mca_btl_ib_fabric.address_count; ++i) {
-        const struct ibv_comp_channel *channel = mca_btl_ib_ud_qps.at[i].channel;
-        fds[fd_count++]
-            = (struct pollfd){.fd = NULL != channel ? channel->fd : -1, .events = POLLIN};
-    }
-    fd_count += mca_btl_ib_connect_fds(fds + fd_count);
+    list_fds();
     stopping = false;
     int error = mca_btl_ib_thread_start(&thread, serve, NULL);
     if (0 != error) {

@@ -12,5 +12,7 @@
 int mca_btl_ib_service_start(mca_btl_ib_cause_t *cause);
 /* Releases the lock until the thread has ended. */
 void mca_btl_ib_service_stop(void);
+/* Does the thread's work once, on an MPI thread that waits where Open MPI must not be called. */
+void mca_btl_ib_serve_in_place(void);
 
 #endif

@@ -6,6 +6,11 @@
 #include <errno.h>
 #include <string.h>
 
+/* The queues and buffers of one address, at most. */
+enum {
+    STANDBY_BYTES = 100 << 10
+};
+
 static void append_ports(mca_btl_ib_text_t *text, const mca_btl_ib_discovery_t *discovery)
 {
     mca_btl_ib_append(text, "no usable port:");
@@ -85,15 +90,18 @@ static void explain_port(const mca_btl_ib_discovered_port_t *port, int place,
     mca_btl_ib_append(&line, "%s (%s, %u Mbit/s, %s) ", port->name,
                       mca_btl_ib_fabric_name(port->fabric), port->speed, distances[port->distance]);
     if (place == ranking->count) {
-        mca_btl_ib_explain("%sis not needed: btl_ib_max_rails is %d, and others are faster, "
-                           "nearer or this rank's turn",
-                           line.text, mca_btl_ib_settings.max_rails);
+        mca_btl_ib_explain("%sis left closed: a rank opens at most %d ports, and fewer if little "
+                           "memory can be locked",
+                           line.text, BTL_IB_MAX_PORTS);
         return;
     }
     if (place < ranking->rail_count) {
         mca_btl_ib_append(&line, "is choice %d", place + 1);
-    } else {
+    } else if (place < ranking->active_count) {
         mca_btl_ib_append(&line, "is open because every rank of this host has it");
+    } else {
+        mca_btl_ib_append(&line, "stands by, as btl_ib_max_rails is %d",
+                          mca_btl_ib_settings.max_rails);
     }
     mca_btl_ib_append(&line, ", by %s %s", mca_btl_ib_method_names[port->method],
                       BTL_IB_AUTO == mca_btl_ib_settings.connect ? "as its fabric's default"
@@ -123,7 +131,7 @@ uint64_t mca_btl_ib_limit_needed(const mca_btl_ib_discovery_t *discovery,
                                  const mca_btl_ib_ranking_t *ranking)
 {
     uint64_t adapters = 0;
-    for (int i = 0; i < ranking->count; ++i) {
+    for (int i = 0; i < ranking->active_count; ++i) {
         adapters |= UINT64_C(1) << discovery->ports[ranking->ports[i]].adapter;
     }
     return mca_btl_ib_pinning_needed(__builtin_popcountll(adapters));
@@ -180,6 +188,20 @@ static bool listen_on_ports(mca_btl_ib_discovery_t *discovery, const mca_btl_ib_
     return false;
 }
 
+/* The ports that stand by may take a quarter of what the others leave. */
+static void fit_standby_ports(const mca_btl_ib_discovery_t *discovery,
+                              mca_btl_ib_ranking_t *ranking)
+{
+    uint64_t room = (mca_btl_ib_pinning_limit() - mca_btl_ib_limit_needed(discovery, ranking)) / 4;
+    uint64_t taken = 0;
+    for (int i = ranking->active_count; i < ranking->count; ++i) {
+        taken += (uint64_t) discovery->ports[ranking->ports[i]].address_count * STANDBY_BYTES;
+        if (taken > room) {
+            ranking->count = i;
+        }
+    }
+}
+
 /* A port or address that fails to open is passed over, and the rest are ranked again. */
 mca_btl_ib_outcome_t mca_btl_ib_open_ports(mca_btl_ib_discovery_t *discovery,
                                            mca_btl_ib_ranking_t *ranking,
@@ -194,6 +216,7 @@ mca_btl_ib_outcome_t mca_btl_ib_open_ports(mca_btl_ib_discovery_t *discovery,
         if (mca_btl_ib_pinning_limit() < mca_btl_ib_limit_needed(discovery, ranking)) {
             return BTL_IB_LIMIT_TOO_LOW;
         }
+        fit_standby_ports(discovery, ranking);
         if (mca_btl_ib_fabric_open(discovery, ranking)) {
             if (listen_on_ports(discovery, ranking, record)) {
                 return BTL_IB_PORTS_OPEN;

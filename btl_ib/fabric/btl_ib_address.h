@@ -10,7 +10,7 @@
 
 enum {
     BTL_IB_MAX_PORT_ADDRESSES = 4,
-    BTL_IB_MAX_ADDRESSES = BTL_IB_MAX_PORTS * BTL_IB_MAX_PORT_ADDRESSES,
+    BTL_IB_MAX_ADDRESSES = 32, /* so that a set of them is one word */
 };
 
 /* In order of preference, at equal speed. */
@@ -24,7 +24,7 @@ enum {
     BTL_IB_ADDRESS_ROCE_V1 = 1 << 0,
     BTL_IB_ADDRESS_NEEDS_GRH = 1 << 1,
     BTL_IB_ADDRESS_HAS_SRQ = 1 << 2,
-    BTL_IB_ADDRESS_SPARE = 1 << 3,      /* open only so that any two ranks can pair */
+    BTL_IB_ADDRESS_SPARE = 1 << 3,      /* for peers that the chosen ports do not reach */
     BTL_IB_ADDRESS_ATOMICS = 1 << 4,    /* on the one adapter that does this host's atomics */
     BTL_IB_ADDRESS_UNROUTED = 1 << 5,   /* its interface has no route out of the subnet */
     BTL_IB_ADDRESS_MORE_PORTS = 1 << 6, /* its process has left usable ports closed */
@@ -44,7 +44,7 @@ typedef struct {
     uint8_t prefix_bits;
     uint8_t flags;
     uint8_t port;   /* place among its process's ports, best first */
-    uint8_t device; /* which key of a registration handle applies */
+    uint8_t device; /* place among its process's devices */
     uint8_t mtu;    /* enum ibv_mtu */
     uint8_t read_depth;
 } mca_btl_ib_address_t;

@@ -12,6 +12,7 @@ typedef struct {
     mca_btl_ib_address_t wire;
     int gid_index, pkey_index;
     unsigned ifindex; /* 0 when routed by LID */
+    const char *lost; /* why peers can no longer reach it as it was published, or NULL */
 } mca_btl_ib_local_address_t;
 
 typedef struct {

@@ -1,5 +1,6 @@
 #include "btl_ib/fabric/btl_ib_fabric.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -28,20 +29,24 @@ static mca_btl_ib_device_t *open_device(mca_btl_ib_discovery_t *discovery,
                                                    .limits = port->limits,
                                                    .index = index,
                                                    .iwarp = BTL_IB_IWARP == port->fabric,
+                                                   .stands_by = true,
+                                                   .key = BTL_IB_KEYLESS,
                                                    .inline_ceiling = UINT32_MAX};
     adapter_of_device[index] = port->adapter;
     discovery->contexts[port->adapter] = NULL;
     return &fabric->devices[index];
 }
 
+/* Leaves room for one address of each of the ports to come. */
 static void add_port(const mca_btl_ib_discovered_port_t *discovered, mca_btl_ib_device_t *device,
-                     uint8_t flags)
+                     uint8_t flags, int ports_to_come)
 {
     int index = fabric->port_count++;
     mca_btl_ib_port_t *port = &fabric->ports[index];
     *port = (mca_btl_ib_port_t){.device = device, .number = discovered->number};
     memcpy(port->name, discovered->name, sizeof(port->name));
-    for (int i = 0; i < discovered->address_count; ++i) {
+    int room = BTL_IB_MAX_ADDRESSES - fabric->address_count - ports_to_come;
+    for (int i = 0; i < discovered->address_count && i < room; ++i) {
         mca_btl_ib_local_address_t *address = &fabric->addresses[fabric->address_count++];
         *address = discovered->addresses[i];
         address->wire.port = index;
@@ -68,6 +73,10 @@ bool mca_btl_ib_fabric_open(mca_btl_ib_discovery_t *discovery, const mca_btl_ib_
             mca_btl_ib_fabric_close(discovery);
             return false;
         }
+        if (i < ranking->active_count && device->stands_by) {
+            device->stands_by = false;
+            device->key = fabric->key_count++;
+        }
         bool anchor = anchor_adapter == port->adapter;
         if (anchor) {
             fabric->anchor = device->index;
@@ -76,7 +85,9 @@ bool mca_btl_ib_fabric_open(mca_btl_ib_discovery_t *discovery, const mca_btl_ib_
                  (i >= ranking->rail_count ? BTL_IB_ADDRESS_SPARE : 0)
                      | (anchor ? BTL_IB_ADDRESS_ANCHOR : 0)
                      | (anchor && mca_btl_ib_has_atomics(device) ? BTL_IB_ADDRESS_ATOMICS : 0)
-                     | (usable > ranking->count ? BTL_IB_ADDRESS_MORE_PORTS : 0));
+                     | (usable > ranking->count ? BTL_IB_ADDRESS_MORE_PORTS : 0),
+                 ranking->count - 1 - i);
+        fabric->ports[i].stands_by = i >= ranking->active_count;
     }
     return true;
 }
@@ -116,4 +127,37 @@ void mca_btl_ib_fabric_refresh_gids(const mca_btl_ib_port_t *port)
             }
         }
     }
+}
+
+static bool holds_partition(const mca_btl_ib_local_address_t *address, int index)
+{
+    const mca_btl_ib_port_t *port = mca_btl_ib_port_of(address);
+    __be16 entry;
+    return 0 == ibv_query_pkey(port->device->context, port->number, index, &entry)
+           && (address->wire.pkey == ntohs(entry)
+               || (address->wire.pkey | BTL_IB_FULL_MEMBER) == ntohs(entry));
+}
+
+const char *mca_btl_ib_fabric_refresh_lid(mca_btl_ib_local_address_t *address)
+{
+    const mca_btl_ib_port_t *port = mca_btl_ib_port_of(address);
+    struct ibv_port_attr attr;
+    /* Until the port is active, the subnet manager has not had its last word. */
+    if (0 != ibv_query_port(port->device->context, port->number, &attr)
+        || IBV_PORT_ACTIVE != attr.state) {
+        return address->lost;
+    }
+    if (attr.lid != address->wire.lid) {
+        return "the port's LID has changed";
+    }
+    if (holds_partition(address, address->pkey_index)) {
+        return NULL;
+    }
+    for (int index = 0; index < attr.pkey_tbl_len; ++index) {
+        if (holds_partition(address, index)) {
+            address->pkey_index = index;
+            return NULL;
+        }
+    }
+    return "the port has left the partition";
 }

@@ -19,12 +19,21 @@ typedef struct {
     atomic_ullong queue_pairs, pinned_bytes;
 } mca_btl_ib_totals_t;
 
+enum {
+    BTL_IB_KEYLESS = UINT8_MAX
+};
+
 typedef struct mca_btl_ib_device {
     struct ibv_context *context;
     struct ibv_pd *pd;
     struct ibv_device_attr limits;
     int index;
     bool iwarp;
+    /* It has no connections, and so nothing is registered with it but its own datagrams' buffers.
+     */
+    atomic_bool stands_by;
+    bool has_failed;
+    uint8_t key;                        /* the place of its key in a region's, or BTL_IB_KEYLESS */
     atomic_bool relaxed_only;           /* known from the first registration on */
     uint32_t inline_ceiling;            /* the least inline size that the device has refused */
     struct mca_btl_ib_receives *shared; /* made with the first connection that can use it */
@@ -36,7 +45,8 @@ typedef struct {
     mca_btl_ib_device_t *device;
     int number;
     char name[BTL_IB_NAME_SIZE + 8];
-    bool down; /* by the last port event */
+    bool down;      /* by the last port event */
+    bool stands_by; /* it was opened with small queues */
 } mca_btl_ib_port_t;
 
 typedef struct {
@@ -44,7 +54,8 @@ typedef struct {
     mca_btl_ib_port_t ports[BTL_IB_MAX_PORTS];
     mca_btl_ib_local_address_t addresses[BTL_IB_MAX_ADDRESSES];
     int device_count, port_count, address_count;
-    int anchor;            /* the device that all ranks of this host open */
+    int key_count;         /* the places that devices have been given */
+    int anchor;            /* the device that all ranks of this host make ready */
     bool several_adapters; /* ranks of this host may be reached through more than one */
     mca_btl_ib_totals_t totals;
 } mca_btl_ib_fabric_t;
@@ -60,9 +71,34 @@ void mca_btl_ib_fabric_close(mca_btl_ib_discovery_t *discovery);
 /* Follows addresses that have moved within the GID table. */
 void mca_btl_ib_fabric_refresh_gids(const mca_btl_ib_port_t *port);
 
+/* Compares an address that is routed by LID with its port, and follows its partition within the
+ * table. Returns NULL, or why the address is lost. */
+const char *mca_btl_ib_fabric_refresh_lid(mca_btl_ib_local_address_t *address);
+
 static inline mca_btl_ib_port_t *mca_btl_ib_port_of(const mca_btl_ib_local_address_t *address)
 {
     return &mca_btl_ib_fabric.ports[address->wire.port];
+}
+
+static inline bool mca_btl_ib_is_up(const mca_btl_ib_local_address_t *address)
+{
+    return NULL == address->lost && !mca_btl_ib_port_of(address)->down;
+}
+
+/* Whether the program's memory is registered with it. */
+static inline bool mca_btl_ib_has_keys(const mca_btl_ib_device_t *device)
+{
+    return !device->stands_by && BTL_IB_KEYLESS != device->key;
+}
+
+/* The number of devices that do not stand by. */
+static inline int mca_btl_ib_active_devices(void)
+{
+    int count = 0;
+    for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
+        count += !mca_btl_ib_fabric.devices[i].stands_by;
+    }
+    return count;
 }
 
 static inline bool mca_btl_ib_has_atomics(const mca_btl_ib_device_t *device)

@@ -90,9 +90,18 @@ static affinity_t affinity(const mca_btl_ib_address_t *a, const mca_btl_ib_addre
     return SAME_SUBNET == found && 0 == memcmp(a->gid, b->gid, 16) ? SAME_PORT : found;
 }
 
+/* The anchor is ready on every rank, so two of those cost less than one port that stands by. */
+static int cost_of_spare(const mca_btl_ib_address_t *address)
+{
+    if (!(address->flags & BTL_IB_ADDRESS_SPARE)) {
+        return 0;
+    }
+    return address->flags & BTL_IB_ADDRESS_ANCHOR ? 1 : 3;
+}
+
 static int spares(const pair_t *pair)
 {
-    return !!(pair->a->flags & BTL_IB_ADDRESS_SPARE) + !!(pair->b->flags & BTL_IB_ADDRESS_SPARE);
+    return cost_of_spare(pair->a) + cost_of_spare(pair->b);
 }
 
 static int first_difference(const int *differences, size_t count)
@@ -115,7 +124,7 @@ static int compare_links(const pair_t *x, const pair_t *y)
 static int compare_quality(const pair_t *x, const pair_t *y)
 {
     const int differences[]
-        = {x->doubtful - y->doubtful, spares(x) - spares(y), compare_links(x, y)};
+        = {x->doubtful - y->doubtful, compare_links(x, y), spares(x) - spares(y)};
     return first_difference(differences, sizeof(differences) / sizeof(int));
 }
 
@@ -196,11 +205,17 @@ static void find_candidates(const mca_btl_ib_address_t *a, int a_count,
 /* A fast routed network must not lose to a slow management network that is one subnet. */
 static void mark_doubtful(candidates_t *candidates)
 {
-    for (int i = 0; i < candidates->count; ++i) {
-        pair_t *pair = &candidates->pairs[i];
-        for (int k = 0; k < candidates->count; ++k) {
-            const pair_t *other = &candidates->pairs[k];
-            pair->doubtful |= other->affinity > pair->affinity && compare_links(other, pair) <= 0;
+    const pair_t *fastest[SAME_PORT + 1] = {NULL};
+    pair_t *end = candidates->pairs + candidates->count;
+    for (const pair_t *pair = candidates->pairs; pair < end; ++pair) {
+        if (NULL == fastest[pair->affinity] || compare_links(pair, fastest[pair->affinity]) < 0) {
+            fastest[pair->affinity] = pair;
+        }
+    }
+    for (pair_t *pair = candidates->pairs; pair < end; ++pair) {
+        for (int likelier = pair->affinity + 1; likelier <= SAME_PORT; ++likelier) {
+            pair->doubtful
+                |= NULL != fastest[likelier] && compare_links(fastest[likelier], pair) <= 0;
         }
     }
 }
@@ -276,10 +291,11 @@ void mca_btl_ib_pair(const mca_btl_ib_address_t *local, int local_count,
     int rails = match_rails(&candidates, paths);
     int count = add_fallbacks(&candidates, paths, rails);
     *pairing = (mca_btl_ib_pairing_t){
+        .paths = pairing->paths,
         .path_count = count,
         .rail_count = rails,
         .reason = reason_for(candidates.best, local->flags | remote->flags),
-        .misconfigured = OTHER_METHOD <= candidates.best && candidates.best < SAME_LINK};
+        .misconfigured = OTHER_SUBNET <= candidates.best && candidates.best < SAME_LINK};
     for (int i = 0; i < count; ++i) {
         pairing->paths[i].local = (leading ? paths[i].a : paths[i].b) - local;
         pairing->paths[i].remote = (leading ? paths[i].b : paths[i].a) - remote;

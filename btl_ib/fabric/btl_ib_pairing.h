@@ -14,13 +14,15 @@ typedef struct {
 
 typedef struct {
     /* First the rails, which share no port, best first; then paths to fall back on. */
-    mca_btl_ib_path_t paths[BTL_IB_MAX_PATHS];
-    uint8_t path_count, rail_count;
+    mca_btl_ib_path_t *paths;
     const char *reason; /* why none pairs, if none does */
-    bool misconfigured; /* none pairs, though the two are on one network */
+    uint16_t path_count;
+    uint8_t rail_count;
+    bool misconfigured; /* none pairs, though the two have one kind of network */
 } mca_btl_ib_pairing_t;
 
-/* Exactly one of the two ends passes `leading` as true. */
+/* Exactly one of the two ends passes `leading` as true. The caller sets `paths`, with room for
+ * BTL_IB_MAX_PATHS. */
 void mca_btl_ib_pair(const mca_btl_ib_address_t *local, int local_count,
                      const mca_btl_ib_address_t *remote, int remote_count, bool leading,
                      mca_btl_ib_pairing_t *pairing);

@@ -1,6 +1,7 @@
 #include "btl_ib/fabric/btl_ib_ranking.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 /* What does not depend on the rank. Negative when `a` is better. */
 static int compare_links(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b,
@@ -109,7 +110,12 @@ void mca_btl_ib_rank_ports(const mca_btl_ib_candidate_t *candidates, int count, 
     }
     ranking->rail_count = ranking->count;
     if (!is_taken(ranking, ranking->anchor)) {
-        ranking->count += ranking->count < BTL_IB_MAX_PORTS;
-        ranking->ports[ranking->count - 1] = ranking->anchor;
+        ranking->ports[ranking->count++] = ranking->anchor;
+    }
+    ranking->active_count = ranking->count;
+    /* Not in turn, so that many ranks of the host publish the same list, which peers keep once. */
+    while (ranking->count < MIN(count, BTL_IB_MAX_PORTS)) {
+        int port = next_port(candidates, count, 0, ranking);
+        ranking->ports[ranking->count++] = port;
     }
 }

@@ -1,4 +1,4 @@
-/* Which of a host's usable ports one rank takes. */
+/* The order in which one rank takes its host's usable ports. */
 #ifndef MCA_BTL_IB_RANKING_H
 #define MCA_BTL_IB_RANKING_H
 
@@ -17,8 +17,9 @@ typedef struct {
 typedef struct {
     int ports[BTL_IB_MAX_PORTS]; /* indices of candidates, best first */
     int count;
-    int rail_count; /* the port after these, if any, is a spare */
-    int anchor;     /* the candidate that every rank of the host takes */
+    int rail_count;   /* the rank's choice; the ports after these are spares */
+    int active_count; /* those and the anchor; the ports after these stand by */
+    int anchor;       /* the candidate that every rank of the host makes ready */
 } mca_btl_ib_ranking_t;
 
 /* `count` is from 1 to BTL_IB_MAX_DISCOVERED_PORTS. */

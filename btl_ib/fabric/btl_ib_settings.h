@@ -9,7 +9,8 @@
 
 enum {
     BTL_IB_AUTO = -1, /* the value of a setting left to the component */
-    BTL_IB_MAX_PORTS = 4,
+    BTL_IB_MAX_PORTS = 16,
+    BTL_IB_MAX_RAILS = 4,
     BTL_IB_MAX_RINGS = 64,
     BTL_IB_MAX_PATTERNS = 32,
     BTL_IB_NAME_SIZE = 64,

@@ -35,7 +35,7 @@ void mca_btl_ib_buffers_open(void)
     size_t large = mca_btl_ib_settings.buffer_size;
     /* Each adapter pins them and the pools never shrink, so under a low limit leave room. */
     size_t bytes
-        = MIN(LARGE_BUDGET_BYTES, mca_btl_ib_pinning_limit() / 8 / mca_btl_ib_fabric.device_count);
+        = MIN(LARGE_BUDGET_BYTES, mca_btl_ib_pinning_limit() / 8 / mca_btl_ib_active_devices());
     mca_btl_ib_pinned_pools[0] = pool_of(BTL_IB_SMALL_BUFFER, SMALL_BUDGET);
     mca_btl_ib_pinned_pools[1] = pool_of(large, MAX(bytes / large, BTL_IB_SEND_WINDOW / 2));
     unpinned_pool = pool_of(BTL_IB_SMALL_BUFFER, 0);
@@ -63,7 +63,7 @@ static bool pin_chunk(const mca_btl_ib_pool_t *pool, chunk_t *chunk, size_t byte
 {
     mca_btl_ib_cause_t cause;
     return (NULL == pool->chunks
-            || mca_btl_ib_find_room_for_buffers(bytes * mca_btl_ib_fabric.device_count))
+            || mca_btl_ib_find_room_for_buffers(bytes * mca_btl_ib_active_devices()))
            && 0 == mca_btl_ib_slab_create(&chunk->slab, bytes, BTL_IB_SLAB_LOCAL, &cause);
 }
 

@@ -48,6 +48,9 @@ struct mca_btl_ib_endpoint {
 
 _Static_assert(BTL_IB_HEADER_SIZE == sizeof(mca_btl_ib_header_t)
                    && (int) BTL_IB_MAX_DEVICES == BTL_IB_MAX_PORTS
+                   && BTL_IB_MAX_RAILS + 1 <= BTL_IB_MAX_KEYS
+                   && sizeof(((mca_btl_ib_control_t *) NULL)->rkeys)
+                          == sizeof(uint32_t[BTL_IB_MAX_KEYS])
                    && (int) BTL_IB_FIRST_CORE_TAG == BTL_IB_TAG_ASK,
                "the headers agree");
 _Static_assert(0 == offsetof(mca_btl_ib_endpoint_t, slot), "mca_btl_ib_reserve relies on it");

@@ -2,11 +2,13 @@
 
 #include "btl_ib/base/btl_ib_watchdog.h"
 #include "btl_ib/connect/btl_ib_budget.h"
+#include "btl_ib/connect/btl_ib_cabling.h"
 #include "btl_ib/connect/btl_ib_events.h"
 #include "btl_ib/connect/btl_ib_fault.h"
 #include "btl_ib/connect/btl_ib_listener.h"
 #include "btl_ib/connect/btl_ib_liveness.h"
 #include "btl_ib/connect/btl_ib_paths.h"
+#include "btl_ib/connect/btl_ib_survey.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
 #include "btl_ib/queues/btl_ib_handles.h"
 
@@ -51,6 +53,7 @@ static void set_route(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_ud_route_t rou
 {
     endpoint->flow->route = route;
     endpoint->flow->path = path;
+    endpoint->flow->is_guess = path >= 0 && !mca_btl_ib_is_proven(endpoint->peer->host, path);
     endpoint->flow->error = NULL == route.handle ? errno : 0;
     if (endpoint->sender.by_datagram) {
         endpoint->sender.traffic = &mca_btl_ib_port_of(route.qp->address)->traffic;
@@ -343,10 +346,14 @@ static void on_reply(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_ud_arriva
     mca_btl_ib_flow_t *flow = endpoint->flow;
     mca_btl_ib_peer_t *peer = endpoint->peer;
     const mca_btl_ib_ud_header_t *header = arrival->header;
-    if (OPAL_UNLIKELY(0 != peer->silent_paths)) {
+    if (OPAL_UNLIKELY(0 != peer->silent_paths || flow->is_guess)) {
         int path = mca_btl_ib_path_index(
             peer, (mca_btl_ib_path_t){arrival->qp - mca_btl_ib_ud_qps.at, header->address});
-        peer->silent_paths &= path >= 0 ? ~(1U << path) : ~0U;
+        if (path >= 0) {
+            peer->silent_paths &= ~mca_btl_ib_path_bit(path);
+            flow->is_guess &= path != flow->path;
+            mca_btl_ib_note_answer(peer->host, path);
+        }
         choose_route(endpoint);
     }
     /* A path may carry questions and yet lose long datagrams, so other replies end no silence. */
@@ -412,9 +419,16 @@ static void on_silence(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_time_t now)
     if (flow->path >= 0
         && (NULL == flow->route.handle
             || (silence >= PATH_TIME && !mca_btl_ib_peer_is_stopped(peer)))) {
-        peer->silent_paths |= 1U << flow->path;
+        peer->silent_paths |= mca_btl_ib_path_bit(flow->path);
     }
-    choose_route(endpoint);
+    if (flow->path >= 0) {
+        mca_btl_ib_doubt_path(peer, flow->path, NULL == flow->route.handle ? UINT64_MAX : silence);
+    }
+    /* Another guess could block for a neighbour that does not answer, which a survey does not. */
+    if (ETIMEDOUT != flow->error || flow->path < 0 || !peer->host->cabling->is_surveyed
+        || mca_btl_ib_has_failed(peer->host, flow->path)) {
+        choose_route(endpoint);
+    }
     flow->is_silent = silence >= MIN(SILENT_TIME, mca_btl_ib_timeout() / 4);
     flow->has_timed_out = mca_btl_ib_has_timed_out(peer, flow->silent_since, mca_btl_ib_timeout());
     if (flow->is_silent) {

@@ -28,8 +28,9 @@ typedef struct {
 /* It exists only while datagrams are under way, in either direction. */
 typedef struct mca_btl_ib_flow {
     mca_btl_ib_ud_route_t route;
-    int path;  /* the route's, or -1 if it is the way back of a datagram */
-    int error; /* why the route has no handle */
+    int path;      /* the route's, or -1 if it is the way back of a datagram */
+    int error;     /* why the route has no handle */
+    bool is_guess; /* its path has yet to answer */
 
     /* Sending: acked <= cursor <= highest. */
     mca_btl_ib_place_t acked, cursor, highest;

@@ -60,7 +60,7 @@ typedef struct {
     uint64_t address; /* where the ring's first slot ends; the target's; an answer's offset */
     uint64_t operand; /* of a get, its size */
     uint64_t compare;
-    uint32_t rkeys[4];
+    uint32_t rkeys[6];
 } mca_btl_ib_control_t;
 
 /* Packet number n goes into slot n modulo the send window, at the slot's end: the packet, padding,
@@ -76,7 +76,7 @@ enum {
 };
 
 _Static_assert(8 == sizeof(mca_btl_ib_header_t) && 8 == sizeof(mca_btl_ib_part_t)
-                   && 48 == sizeof(mca_btl_ib_control_t) && 8 == sizeof(mca_btl_ib_stamp_t),
+                   && 56 == sizeof(mca_btl_ib_control_t) && 8 == sizeof(mca_btl_ib_stamp_t),
                "wire layout");
 
 static inline size_t mca_btl_ib_padded(size_t length)

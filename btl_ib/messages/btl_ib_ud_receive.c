@@ -1,5 +1,6 @@
 #include "btl_ib/messages/btl_ib_ud_receive.h"
 
+#include "btl_ib/connect/btl_ib_async.h"
 #include "btl_ib/connect/btl_ib_events.h"
 #include "btl_ib/connect/btl_ib_fault.h"
 #include "btl_ib/connect/btl_ib_listener.h"
@@ -170,9 +171,8 @@ static int poll_queue(mca_btl_ib_ud_qp_t *qp)
         }
     }
     if (OPAL_UNLIKELY(qp->has_failed)) {
-        mca_btl_ib_fault(NULL, mca_btl_ib_port_of(qp->address), "lost its adapter",
-                         (mca_btl_ib_cause_t){"its UD queue pair cannot be restarted", 0},
-                         BTL_IB_CURE_ADAPTER);
+        mca_btl_ib_lose_device(mca_btl_ib_port_of(qp->address)->device,
+                               "its UD queue pair cannot be restarted");
     }
     return count;
 }

@@ -19,6 +19,7 @@ enum {
 
 mca_btl_ib_cq_t *mca_btl_ib_cqs;
 static struct ibv_comp_channel *channels[BTL_IB_MAX_PORTS];
+static mca_btl_ib_cq_t *retired;
 static bool await_arming;
 
 /* MANA refuses to arm a queue for solicited events. Soft-iWARP agrees and then raises none
@@ -158,7 +159,7 @@ int mca_btl_ib_cqs_open(mca_btl_ib_cause_t *cause)
 
 int mca_btl_ib_cq_event_fd(const mca_btl_ib_device_t *device)
 {
-    return channels[device->index]->fd;
+    return device->has_failed ? -1 : channels[device->index]->fd;
 }
 
 void mca_btl_ib_cq_take_events(const mca_btl_ib_device_t *device)
@@ -188,11 +189,28 @@ void mca_btl_ib_cqs_arm(void)
     await_arming = false;
 }
 
+void mca_btl_ib_cqs_retire(const mca_btl_ib_device_t *device)
+{
+    for (mca_btl_ib_cq_t **at = &mca_btl_ib_cqs; NULL != *at;) {
+        mca_btl_ib_cq_t *cq = *at;
+        if (device == cq->device) {
+            *at = cq->next;
+            cq->next_retired = retired;
+            retired = cq;
+        } else {
+            at = &cq->next;
+        }
+    }
+}
+
 void mca_btl_ib_cqs_close(void)
 {
     while (NULL != mca_btl_ib_cqs) {
-        mca_btl_ib_cq_t *cq = mca_btl_ib_cqs;
-        mca_btl_ib_cqs = cq->next;
+        mca_btl_ib_cqs_retire(mca_btl_ib_cqs->device);
+    }
+    while (NULL != retired) {
+        mca_btl_ib_cq_t *cq = retired;
+        retired = cq->next_retired;
         mca_btl_ib_count_queue_bytes((int64_t) cq->size * -ENTRY_BYTES);
         ibv_destroy_cq(cq->verbs);
         free(cq);

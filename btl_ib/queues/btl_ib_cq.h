@@ -17,14 +17,14 @@ enum {
 
 typedef struct mca_btl_ib_cq {
     struct ibv_cq *verbs;
-    struct mca_btl_ib_cq *next;
+    struct mca_btl_ib_cq *next, *next_retired;
     mca_btl_ib_device_t *device;
     int size, reserved;
     bool resizable;        /* until the device proves otherwise */
     bool solicited_events; /* otherwise it is armed for every completion */
 } mca_btl_ib_cq_t;
 
-/* Of all devices. The list only grows until the fabric closes. */
+/* Of all devices. None is freed until the fabric closes. */
 extern __attribute__((visibility("hidden"))) mca_btl_ib_cq_t *mca_btl_ib_cqs;
 
 mca_btl_ib_cq_t *mca_btl_ib_cq_reserve(mca_btl_ib_device_t *device, int entries,
@@ -40,6 +40,8 @@ void mca_btl_ib_cq_take_events(const mca_btl_ib_device_t *device);
 /* A queue that raises an event for every completion is armed again only once the rank computes. */
 bool mca_btl_ib_cqs_await_arming(void);
 void mca_btl_ib_cqs_arm(void);
+/* Takes those of a failed device off the list. A loop over the list can go on. */
+void mca_btl_ib_cqs_retire(const mca_btl_ib_device_t *device);
 void mca_btl_ib_cqs_close(void);
 
 #endif

@@ -150,6 +150,35 @@ static void count(const mca_btl_ib_qp_t *qp, int change)
     }
 }
 
+/* With a CQ of its own, since progress would go on polling a shared one of a device that stands by.
+ */
+static int create_for_notice(mca_btl_ib_qp_t *qp, mca_btl_ib_device_t *device, void *owner,
+                             mca_btl_ib_cause_t *cause)
+{
+    struct ibv_cq *cq = ibv_create_cq(device->context, 2, NULL, NULL, 0);
+    if (NULL == cq) {
+        return mca_btl_ib_failed(cause, "ibv_create_cq", errno);
+    }
+    struct ibv_qp_init_attr wanted = {
+        .qp_context = owner,
+        .send_cq = cq,
+        .recv_cq = cq,
+        .cap = {.max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1},
+        .qp_type = IBV_QPT_RC,
+    };
+    if (NULL == (qp->verbs = ibv_create_qp(device->pd, &wanted))) {
+        mca_btl_ib_failed(cause, "ibv_create_qp", errno);
+        ibv_destroy_cq(cq);
+        return -1;
+    }
+    count(qp, 1);
+    if (0 != initialise(qp, cause)) {
+        mca_btl_ib_qp_destroy(qp);
+        return -1;
+    }
+    return 0;
+}
+
 int mca_btl_ib_qp_create(mca_btl_ib_qp_t *qp, const mca_btl_ib_local_address_t *address,
                          mca_btl_ib_qp_role_t role, bool may_share_receives, void *owner,
                          mca_btl_ib_cause_t *cause)
@@ -157,6 +186,9 @@ int mca_btl_ib_qp_create(mca_btl_ib_qp_t *qp, const mca_btl_ib_local_address_t *
     static const uint32_t inline_for[] = {MESSAGE_INLINE, ORIGIN_INLINE, 0};
     mca_btl_ib_device_t *device = mca_btl_ib_port_of(address)->device;
     *qp = (mca_btl_ib_qp_t){.address = address, .role = role};
+    if (BTL_IB_QP_NOTICE == role) {
+        return create_for_notice(qp, device, owner, cause);
+    }
     choose_depths(qp, device, role, may_share_receives);
     /* A flush reports unsignalled requests too, so the whole send depth counts. */
     qp->cq = mca_btl_ib_cq_reserve(device, (int) (qp->send_depth + qp->own_receives), cause);
@@ -242,8 +274,12 @@ void mca_btl_ib_qp_halt(mca_btl_ib_qp_t *qp)
 void mca_btl_ib_qp_destroy(mca_btl_ib_qp_t *qp)
 {
     if (NULL != qp->verbs) {
+        struct ibv_cq *cq = qp->verbs->send_cq;
         ibv_destroy_qp(qp->verbs);
         count(qp, -1);
+        if (BTL_IB_QP_NOTICE == qp->role) {
+            ibv_destroy_cq(cq);
+        }
     }
     if (qp->own_receives > 0) {
         mca_btl_ib_receives_destroy(qp->receives);

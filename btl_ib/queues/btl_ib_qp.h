@@ -8,12 +8,13 @@ typedef enum {
     BTL_IB_QP_MESSAGES, /* sends both ways, and RDMA if no other queue pair can be had */
     BTL_IB_QP_ORIGIN,   /* puts, gets and atomics leave here, and on a rail also arrive */
     BTL_IB_QP_TARGET,   /* the other end of a one-way lane; nothing is ever posted */
+    BTL_IB_QP_NOTICE,   /* never connected; rdma_cm only wants its number */
 } mca_btl_ib_qp_role_t;
 
 typedef struct {
     struct ibv_qp *verbs;
     const mca_btl_ib_local_address_t *address;
-    mca_btl_ib_cq_t *cq;
+    mca_btl_ib_cq_t *cq;             /* NULL for a notice */
     mca_btl_ib_receives_t *receives; /* the device's, or its own */
     mca_btl_ib_qp_role_t role;
     uint32_t send_depth, own_receives, max_inline;

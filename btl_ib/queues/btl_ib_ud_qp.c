@@ -13,19 +13,22 @@ enum {
     SEND_SLOTS = 32,
     SIGNAL_EVERY = 8,
     MOST_INLINE = 128,
-    SLAB_BUFFERS = 32,
+    SLAB_ORDER = 5,
+    STANDBY_SLAB_ORDER = 2,
+    FIRST_BUFFERS = 1 << SLAB_ORDER,
     MOST_FIRST_SLABS = 8,
     GRH_SIZE = 40,           /* precedes every datagram, whether it had one or not */
     BUFFER_HEADROOM = 64,    /* so that the datagram itself starts a cache line */
     QKEY = 0x69624d44,       /* the top bit needs privilege */
     QUEUE_BYTES = 128 << 10, /* that the adapter locks for the queues, at most */
+    STANDBY_QUEUE_BYTES = 40 << 10,
 };
 
 mca_btl_ib_ud_qps_t mca_btl_ib_ud_qps = {.poll_mask = BTL_IB_POLLS_PER_QUIET_UD - 1};
 static mca_btl_ib_ud_qps_t *const qps = &mca_btl_ib_ud_qps;
 
 #define FOR_EACH_QP(qp, set)                                                                       \
-    for (mca_btl_ib_ud_qp_t * (qp) = qps->at; 0 != (set) >> ((qp) -qps->at); ++(qp))               \
+    for (mca_btl_ib_ud_qp_t * (qp) = qps->at; 0 != (uint64_t) (set) >> ((qp) -qps->at); ++(qp))    \
         if ((set) >> ((qp) -qps->at) & 1)
 
 static mca_btl_ib_device_t *device_of(const mca_btl_ib_ud_qp_t *qp)
@@ -33,21 +36,37 @@ static mca_btl_ib_device_t *device_of(const mca_btl_ib_ud_qp_t *qp)
     return mca_btl_ib_port_of(qp->address)->device;
 }
 
+static bool stands_by(const mca_btl_ib_ud_qp_t *qp)
+{
+    return mca_btl_ib_port_of(qp->address)->stands_by;
+}
+
+static int queue_bytes(const mca_btl_ib_ud_qp_t *qp)
+{
+    return stands_by(qp) ? STANDBY_QUEUE_BYTES : QUEUE_BYTES;
+}
+
+static unsigned buffer_count(const mca_btl_ib_ud_qp_t *qp)
+{
+    return qp->slab_count << qp->slab_order;
+}
+
 static size_t slab_size(const mca_btl_ib_ud_qp_t *qp)
 {
-    return (size_t) SLAB_BUFFERS * (BUFFER_HEADROOM + qp->mtu);
+    return (size_t) (BUFFER_HEADROOM + qp->mtu) << qp->slab_order;
 }
 
 static char *buffer_at(const mca_btl_ib_ud_qp_t *qp, unsigned index)
 {
-    return (char *) qp->slabs[index / SLAB_BUFFERS]->addr
-           + (size_t) (index % SLAB_BUFFERS) * (BUFFER_HEADROOM + qp->mtu) + BUFFER_HEADROOM;
+    return (char *) qp->slabs[index >> qp->slab_order]->addr
+           + (size_t) (index & ~(~0U << qp->slab_order)) * (BUFFER_HEADROOM + qp->mtu)
+           + BUFFER_HEADROOM;
 }
 
 static int post_receive(mca_btl_ib_ud_qp_t *qp, unsigned index)
 {
     struct ibv_sge sge = {(uintptr_t) buffer_at(qp, index) - GRH_SIZE, GRH_SIZE + qp->mtu,
-                          qp->slabs[index / SLAB_BUFFERS]->lkey};
+                          qp->slabs[index >> qp->slab_order]->lkey};
     struct ibv_recv_wr request = {.wr_id = index, .sg_list = &sge, .num_sge = 1}, *refused;
     return abs(ibv_post_recv(qp->verbs, &request, &refused));
 }
@@ -55,10 +74,12 @@ static int post_receive(mca_btl_ib_ud_qp_t *qp, unsigned index)
 BTL_IB_COLD static void restart(mca_btl_ib_ud_qp_t *qp)
 {
     int error = mca_btl_ib_ud_restart(qp->verbs, qp->address, QKEY);
-    for (unsigned i = 0; i < qp->slab_count * SLAB_BUFFERS && 0 == error; ++i) {
+    for (unsigned i = 0; i < buffer_count(qp) && 0 == error; ++i) {
         error = post_receive(qp, i);
     }
-    qp->posted = qp->completed = 0;
+    /* Without its slots the queue looks full, so that a send need not test for them. */
+    qp->posted = NULL != qp->send_slots ? 0 : SEND_SLOTS;
+    qp->completed = 0;
     qp->has_failed = 0 != error;
 }
 
@@ -89,7 +110,7 @@ int mca_btl_ib_ud_restart(struct ibv_qp *qp, const mca_btl_ib_local_address_t *a
 static void count(const mca_btl_ib_ud_qp_t *qp, int change)
 {
     device_of(qp)->queue_pairs += change;
-    mca_btl_ib_count_queue_bytes((int64_t) change * QUEUE_BYTES);
+    mca_btl_ib_count_queue_bytes((int64_t) change * queue_bytes(qp));
 }
 
 static void destroy(mca_btl_ib_ud_qp_t *qp)
@@ -125,9 +146,9 @@ static void do_without(mca_btl_ib_ud_qp_t *qp, int error)
 static bool create(mca_btl_ib_ud_qp_t *qp)
 {
     mca_btl_ib_device_t *device = device_of(qp);
-    int most = MIN(device->limits.max_qp_wr, device->limits.max_cqe) / SLAB_BUFFERS;
+    int most = MIN(device->limits.max_qp_wr, device->limits.max_cqe) >> qp->slab_order;
     qp->most_slabs = MIN(most, BTL_IB_UD_SLABS);
-    int depth = (int) qp->most_slabs * SLAB_BUFFERS;
+    int depth = (int) qp->most_slabs << qp->slab_order;
     if (NULL == (qp->channel = ibv_create_comp_channel(device->context))
         || NULL == (qp->receive_cq = ibv_create_cq(device->context, depth, NULL, qp->channel, 0))
         || NULL == (qp->send_cq = ibv_create_cq(device->context, SEND_SLOTS, NULL, NULL, 0))) {
@@ -155,7 +176,7 @@ void mca_btl_ib_ud_qps_open(uint32_t numbers[BTL_IB_MAX_ADDRESSES])
 {
     const mca_btl_ib_fabric_t *fabric = &mca_btl_ib_fabric;
     uint64_t room
-        = (mca_btl_ib_pinning_limit() - mca_btl_ib_pinning_needed(fabric->device_count)) / 2;
+        = (mca_btl_ib_pinning_limit() - mca_btl_ib_pinning_needed(mca_btl_ib_active_devices())) / 2;
     for (int i = 0; i < fabric->address_count; ++i) {
         const mca_btl_ib_local_address_t *address = &fabric->addresses[i];
         mca_btl_ib_ud_qp_t *qp = &qps->at[i];
@@ -167,8 +188,9 @@ void mca_btl_ib_ud_qps_open(uint32_t numbers[BTL_IB_MAX_ADDRESSES])
         const mca_btl_ib_port_t *ours = mca_btl_ib_port_of(address);
         (void) ibv_query_port(ours->device->context, ours->number, &port);
         *qp = (mca_btl_ib_ud_qp_t){.address = address,
-                                   .mtu = 128U << MAX(port.active_mtu, address->wire.mtu)};
-        uint64_t bytes = QUEUE_BYTES + 2 * slab_size(qp);
+                                   .mtu = 128U << MAX(port.active_mtu, address->wire.mtu),
+                                   .slab_order = ours->stands_by ? STANDBY_SLAB_ORDER : SLAB_ORDER};
+        uint64_t bytes = queue_bytes(qp) + 2 * slab_size(qp);
         if (bytes > room || !create(qp)) {
             do_without(qp, bytes > room ? ENOMEM : errno);
             continue;
@@ -202,8 +224,22 @@ BTL_IB_COLD static void grow(mca_btl_ib_ud_qp_t *qp)
     uint64_t most = mca_btl_ib_pinning_limit() / 8 / slab_size(qp);
     while (qp->slab_count < MIN(2 * first, most) && add_slab(qp, &ignored)) {
     }
-    for (unsigned i = first * SLAB_BUFFERS; i < qp->slab_count * SLAB_BUFFERS; ++i) {
+    for (unsigned i = first << qp->slab_order; i < buffer_count(qp); ++i) {
         (void) post_receive(qp, i); /* the queue pair has failed, which a completion will tell */
+    }
+}
+
+static bool pin_send_slots(mca_btl_ib_ud_qp_t *qp, mca_btl_ib_cause_t *cause)
+{
+    qp->send_slots = mca_btl_ib_pin_new(device_of(qp), (size_t) SEND_SLOTS * qp->mtu, 0, cause);
+    return NULL != qp->send_slots;
+}
+
+static void arm(mca_btl_ib_ud_qp_t *qp)
+{
+    if (!qp->is_armed) {
+        qp->is_armed = true;
+        (void) ibv_req_notify_cq(qp->receive_cq, false);
     }
 }
 
@@ -211,23 +247,23 @@ void mca_btl_ib_ud_qps_start(unsigned expected_peers)
 {
     FOR_EACH_QP (qp, qps->open) {
         mca_btl_ib_cause_t cause = {NULL, EIO};
-        qp->send_slots
-            = mca_btl_ib_pin_new(device_of(qp), (size_t) SEND_SLOTS * qp->mtu, 0, &cause);
-        if (NULL != qp->send_slots && add_slab(qp, &cause)) {
+        if ((stands_by(qp) || pin_send_slots(qp, &cause)) && add_slab(qp, &cause)) {
+            arm(qp); /* before a datagram can come, since nothing else may poll for it */
             restart(qp);
         }
         if (0 == qp->slab_count || qp->has_failed) {
             do_without(qp, cause.error);
+        } else if (!stands_by(qp)) {
+            qps->in_use |= 1U << (qp - qps->at);
         }
     }
     /* Most peers use the first address, and in a first all-to-all they all do so at once. */
     for (unsigned slabs = 1; NULL != qps->at[0].verbs && slabs < MOST_FIRST_SLABS
-                             && slabs * SLAB_BUFFERS < 2 * expected_peers;
+                             && slabs * FIRST_BUFFERS < 2 * expected_peers;
          slabs *= 2) {
         grow(&qps->at[0]);
     }
     qps->running = qps->open;
-    mca_btl_ib_ud_qps_arm();
 }
 
 void mca_btl_ib_ud_qps_close(void)
@@ -235,16 +271,43 @@ void mca_btl_ib_ud_qps_close(void)
     FOR_EACH_QP (qp, qps->open) {
         destroy(qp);
     }
-    qps->running = qps->busy = 0;
+    qps->running = qps->in_use = qps->busy = 0;
     qps->poll_mask = BTL_IB_POLLS_PER_QUIET_UD - 1;
+}
+
+void mca_btl_ib_ud_qps_restart(int address)
+{
+    if (qps->running >> address & 1) {
+        restart(&qps->at[address]);
+    }
+}
+
+void mca_btl_ib_ud_qps_stop(int address)
+{
+    qps->at[address].has_failed = true;
+    qps->running &= ~(1U << address);
+    qps->in_use &= qps->running;
+    qps->busy &= qps->running;
 }
 
 BTL_IB_INLINE void note_use(mca_btl_ib_ud_qp_t *qp)
 {
     if (OPAL_UNLIKELY(!qp->was_used)) {
         qp->was_used = true;
-        qps->busy |= 1U << (qp - qps->at);
+        qps->busy |= qps->running & 1U << (qp - qps->at);
+        qps->in_use |= qps->busy;
         qps->poll_mask = 0;
+    }
+}
+
+BTL_IB_COLD static void start_sending(mca_btl_ib_ud_qp_t *qp)
+{
+    mca_btl_ib_cause_t ignored;
+    if (pin_send_slots(qp, &ignored)) {
+        qp->posted = 0;
+        for (int i = STANDBY_SLAB_ORDER; i < SLAB_ORDER && buffer_count(qp) < FIRST_BUFFERS; ++i) {
+            grow(qp);
+        }
     }
 }
 
@@ -269,8 +332,8 @@ static char *next_slot(const mca_btl_ib_ud_qp_t *qp)
 
 void *mca_btl_ib_ud_reserve(mca_btl_ib_ud_qp_t *qp)
 {
-    if (OPAL_UNLIKELY(qp->posted - qp->completed == SEND_SLOTS)) {
-        collect_sends(qp);
+    if (OPAL_UNLIKELY(qp->posted - qp->completed == SEND_SLOTS) && !qp->has_failed) {
+        (NULL != qp->send_slots ? collect_sends : start_sending)(qp);
     }
     return qp->posted - qp->completed < SEND_SLOTS && !qp->has_failed ? next_slot(qp) : NULL;
 }
@@ -319,7 +382,7 @@ bool mca_btl_ib_ud_receive(mca_btl_ib_ud_qp_t *qp, char to[BTL_IB_LONGEST_DATAGR
     (void) post_receive(qp, completion.wr_id);
     note_use(qp);
     /* So many in one burst that the queue has been empty, or nearly. */
-    if (OPAL_UNLIKELY(++qp->burst >= qp->slab_count * (SLAB_BUFFERS - SLAB_BUFFERS / 4))) {
+    if (OPAL_UNLIKELY(++qp->burst >= (3 * qp->slab_count) << (qp->slab_order - 2))) {
         qp->burst = 0;
         grow(qp);
     }
@@ -338,17 +401,9 @@ void mca_btl_ib_ud_take_events(mca_btl_ib_ud_qp_t *qp)
     note_use(qp);
 }
 
-static void arm(mca_btl_ib_ud_qp_t *qp)
-{
-    if (!qp->is_armed) {
-        qp->is_armed = true;
-        (void) ibv_req_notify_cq(qp->receive_cq, false);
-    }
-}
-
 void mca_btl_ib_ud_qps_arm(void)
 {
-    FOR_EACH_QP (qp, qps->open) {
+    FOR_EACH_QP (qp, qps->running) {
         arm(qp);
     }
 }

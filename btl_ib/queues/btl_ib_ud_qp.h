@@ -18,12 +18,13 @@ typedef struct {
     struct ibv_cq *send_cq, *receive_cq;
     uint32_t mtu, max_inline;
 
-    struct ibv_mr *send_slots;
+    struct ibv_mr *send_slots; /* on a port that stands by, pinned at first use */
     uint32_t posted, completed;
 
     struct ibv_mr *slabs[BTL_IB_UD_SLABS];
     unsigned slab_count, most_slabs;
-    unsigned burst; /* datagrams since the queue was last found empty */
+    unsigned slab_order; /* a slab has 2 to this power buffers */
+    unsigned burst;      /* datagrams since the queue was last found empty */
 
     bool is_armed;   /* its next datagram raises an event, solicited or not */
     bool was_used;   /* since the timer last ran */
@@ -32,8 +33,9 @@ typedef struct {
 } mca_btl_ib_ud_qp_t;
 
 typedef struct {
-    /* A bit for each address. A busy one is polled in every progress call. */
-    uint16_t open, running, busy;
+    /* A bit for each address. A busy one is polled in every progress call. One that is not in use
+     * is left to the service thread. */
+    uint32_t open, running, in_use, busy;
     /* Datagrams are polled in the progress calls whose number has none of these bits. */
     unsigned poll_mask;
     mca_btl_ib_ud_qp_t at[BTL_IB_MAX_ADDRESSES];
@@ -50,6 +52,9 @@ void mca_btl_ib_ud_qps_open(uint32_t numbers[BTL_IB_MAX_ADDRESSES]);
 /* Posts the receives. An address whose buffers cannot be pinned does without datagrams. */
 void mca_btl_ib_ud_qps_start(unsigned expected_peers);
 void mca_btl_ib_ud_qps_close(void);
+/* For an address of ours: follows its partition to another index, or ends its datagrams. */
+void mca_btl_ib_ud_qps_restart(int address);
+void mca_btl_ib_ud_qps_stop(int address);
 
 /* Takes any UD queue pair from any state to RTS, with the same number and nothing posted. Returns
  * an error number. */

@@ -11,7 +11,10 @@ typedef struct {
 
 static mca_btl_ib_pairing_t pair(const end_t *local, const end_t *remote, bool leading)
 {
-    mca_btl_ib_pairing_t pairing;
+    /* No check keeps more results than this. */
+    static mca_btl_ib_path_t room[2][BTL_IB_MAX_PATHS];
+    static unsigned turn;
+    mca_btl_ib_pairing_t pairing = {.paths = room[turn++ % 2]};
     mca_btl_ib_pair(local->addresses, local->count, remote->addresses, remote->count, leading,
                     &pairing);
     return pairing;
@@ -90,12 +93,12 @@ static void refusals(void)
 static end_t random_end(int host)
 {
     end_t end = {0};
-    int ports = 1 + random_below(BTL_IB_MAX_PORTS);
+    int ports = 1 + random_below(0 == random_below(16) ? BTL_IB_MAX_PORTS : 4);
     for (int port = 0; port < ports; ++port) {
         int fabric = random_below(5) / 2;
         bool spare = port > 0 && port == ports - 1 && 0 == random_below(2);
-        for (int left = 1 + random_below(1 + random_below(BTL_IB_MAX_PORT_ADDRESSES)); left > 0;
-             --left) {
+        for (int left = 1 + random_below(1 + random_below(BTL_IB_MAX_PORT_ADDRESSES));
+             left > 0 && end.count < BTL_IB_MAX_ADDRESSES; --left) {
             end.addresses[end.count] = random_address(host, port, fabric);
             end.addresses[end.count++].flags |= spare ? BTL_IB_ADDRESS_SPARE : 0;
         }
@@ -105,7 +108,10 @@ static end_t random_end(int host)
 
 static bool could_pair(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b)
 {
-    return pair(END(*a), END(*b), true).path_count > 0;
+    mca_btl_ib_path_t room[BTL_IB_MAX_PATHS];
+    mca_btl_ib_pairing_t pairing = {.paths = room};
+    mca_btl_ib_pair(a, 1, b, 1, true, &pairing);
+    return pairing.path_count > 0;
 }
 
 static void any_two_ends(void)
@@ -140,12 +146,12 @@ static void any_two_ends(void)
 /* One address per port, so that an index is a port. */
 static void order_of_ports_does_not_matter(void)
 {
-    end_t a = {.count = BTL_IB_MAX_PORTS};
+    end_t a = {.count = BTL_IB_MAX_RAILS};
     end_t b = a;
     end_t reordered = a;
-    int order[BTL_IB_MAX_PORTS];
-    shuffle(order, BTL_IB_MAX_PORTS);
-    for (int i = 0; i < BTL_IB_MAX_PORTS; ++i) {
+    int order[BTL_IB_MAX_RAILS];
+    shuffle(order, BTL_IB_MAX_RAILS);
+    for (int i = 0; i < BTL_IB_MAX_RAILS; ++i) {
         a.addresses[i] = random_address(1, i, random_below(2));
         b.addresses[i] = reordered.addresses[order[i]] = random_address(2, i, random_below(2));
         reordered.addresses[order[i]].port = order[i];
@@ -153,7 +159,7 @@ static void order_of_ports_does_not_matter(void)
     mca_btl_ib_pairing_t first = pair(&a, &b, true);
     mca_btl_ib_pairing_t second = pair(&a, &reordered, true);
     CHECK(first.rail_count == second.rail_count);
-    int partners[BTL_IB_MAX_PORTS] = {0};
+    int partners[BTL_IB_MAX_RAILS] = {0};
     for (int i = 0; i < first.rail_count; ++i) {
         partners[first.paths[i].local] = 1 + order[first.paths[i].remote];
     }

@@ -70,7 +70,7 @@ static void any_host(void)
     mca_btl_ib_candidate_t reordered[MOST_PORTS];
     int order[MOST_PORTS];
     int count = 1 + random_below(MOST_PORTS);
-    int max_rails = 1 + random_below(BTL_IB_MAX_PORTS);
+    int max_rails = 1 + random_below(BTL_IB_MAX_RAILS);
     int rank = random_below(128);
     shuffle(order, count);
     for (int i = 0; i < count; ++i) {
@@ -80,7 +80,10 @@ static void any_host(void)
     }
     mca_btl_ib_ranking_t ranking = rank_ports(ports, count, max_rails, rank);
     CHECK(ranking.rail_count == (count < max_rails ? count : max_rails));
-    CHECK(ranking.count <= ranking.rail_count + 1 && ranking.count <= BTL_IB_MAX_PORTS);
+    CHECK(ranking.active_count <= ranking.rail_count + 1 && count == ranking.count);
+    for (int i = ranking.active_count; i < ranking.count; ++i) {
+        CHECK(ranking.anchor != ranking.ports[i]);
+    }
     CHECK(1 == times_taken(&ranking, ranking.anchor));
 
     mca_btl_ib_ranking_t same = rank_ports(reordered, count, max_rails, rank);

@@ -3,6 +3,9 @@
  * strided (a send that cannot go by RDMA), put or get.
  * With busy:COUNT, rank 0 has a few small exchanges with each other rank, COUNT with the last, and
  * a few with each again. With sleep:SECONDS, every rank does that.
+ * With tickets:COUNT, every rank draws so many numbers from each by fetch-and-add.
+ * With paced:COUNT, all exchange 256 KiB so often, 50 ms apart. With paced_puts:COUNT, they put as
+ * much into a window that lasts throughout.
  * With overwrite:BYTES, rank 1 puts twice to the same place of rank 0, with a flush between.
  * These two need two ranks on one machine. With flood_stopped:MS, rank 0 is stopped for so long
  * while rank 1 sends to it. With lock_sleeper:0, rank 1 locks a window of rank 0, which is outside
@@ -100,6 +103,54 @@ static void converse_with_each(void)
     for (int other = 1; other < ranks; ++other) {
         converse(other, 100);
     }
+}
+
+static void draw_tickets(int count)
+{
+    long *next, drawn, last = -1;
+    MPI_Win window;
+    MPI_Win_allocate(sizeof(*next), 1, MPI_INFO_NULL, MPI_COMM_WORLD, (void *) &next, &window);
+    *next = 0;
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int i = 0; i < ranks * count; ++i) {
+        MPI_Win_lock(MPI_LOCK_SHARED, i / count, 0, window);
+        MPI_Fetch_and_op(&(long){1}, &drawn, MPI_LONG, i / count, 0, MPI_SUM, window);
+        MPI_Win_unlock(i / count, window);
+        require(0 == i % count || drawn > last, "a ticket was drawn twice");
+        last = drawn;
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    require((long) ranks * count == *next, "a ticket was lost");
+    MPI_Win_free(&window);
+}
+
+enum {
+    PACED_SIZE = 256 << 10,
+    PACE_US = 50000
+};
+
+static void exchange_paced(int count)
+{
+    for (int i = 0; i < count; ++i) {
+        exchange("send", PACED_SIZE);
+        usleep(PACE_US);
+    }
+}
+
+static void put_paced(int count)
+{
+    static unsigned char out[PACED_SIZE], in[PACED_SIZE];
+    MPI_Win window;
+    MPI_Win_create(in, sizeof(in), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    for (int i = 0; i < count; ++i) {
+        memset(out, i + 1, sizeof(out));
+        MPI_Win_fence(0, window);
+        MPI_Put(out, sizeof(out), MPI_BYTE, (rank + 1) % ranks, 0, sizeof(out), MPI_BYTE, window);
+        MPI_Win_fence(0, window);
+        require(0 == memcmp(in, out, sizeof(in)), "a put arrived wrong");
+        usleep(PACE_US);
+    }
+    MPI_Win_free(&window);
 }
 
 static void overwrite(int size)
@@ -205,6 +256,12 @@ int main(int argc, char **argv)
             converse_with_each();
         } else if (0 == strcmp(argv[i], "sleep")) {
             sleep(amount);
+        } else if (0 == strcmp(argv[i], "tickets")) {
+            draw_tickets(amount);
+        } else if (0 == strcmp(argv[i], "paced")) {
+            exchange_paced(amount);
+        } else if (0 == strcmp(argv[i], "paced_puts")) {
+            put_paced(amount);
         } else if (0 == strcmp(argv[i], "overwrite")) {
             overwrite(amount);
         } else if (0 == strcmp(argv[i], "flood_stopped")) {

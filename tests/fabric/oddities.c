@@ -16,6 +16,7 @@
 
 WRAPPED(mca_btl_ib_connect_open);
 WRAPPED(mca_btl_ib_record_read);
+WRAPPED(mca_btl_ib_discover_routes);
 WRAPPED(ibv_get_device_list);
 WRAPPED(ibv_open_device);
 WRAPPED(ibv_query_device);
@@ -69,6 +70,17 @@ bool __wrap_mca_btl_ib_record_read(const void *bytes, size_t size, mca_btl_ib_re
     memcpy(&copy, bytes, size);
     estrange(&copy);
     return __real_mca_btl_ib_record_read(&copy, size, record, objection);
+}
+
+/* The kernel knows none of the model's interfaces, so they would all count as routed. */
+void __wrap_mca_btl_ib_discover_routes(mca_btl_ib_discovery_t *discovery)
+{
+    __real_mca_btl_ib_discover_routes(discovery);
+    for (int i = 0; is_odd("no-gateway") && i < discovery->port_count; ++i) {
+        for (int k = 0; k < discovery->ports[i].address_count; ++k) {
+            discovery->ports[i].addresses[k].wire.flags |= BTL_IB_ADDRESS_UNROUTED;
+        }
+    }
 }
 
 struct ibv_device **__wrap_ibv_get_device_list(int *count)

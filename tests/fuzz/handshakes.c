@@ -8,6 +8,7 @@
 #include "btl_ib/connect/btl_ib_initiate.h"
 #include "btl_ib/connect/btl_ib_liveness.h"
 #include "btl_ib/connect/btl_ib_paths.h"
+#include "btl_ib/connect/btl_ib_survey.h"
 #include "btl_ib/queues/btl_ib_ud_qp.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -21,7 +22,8 @@ enum {
 mca_btl_ib_time_t mca_btl_ib_watchdog_deadline;
 mca_btl_ib_fabric_t mca_btl_ib_fabric;
 mca_btl_ib_ud_qps_t mca_btl_ib_ud_qps;
-mca_btl_ib_settings_t mca_btl_ib_settings = {.recovery_timeout = 30, .buffer_size = BUFFER_SIZE};
+mca_btl_ib_settings_t mca_btl_ib_settings
+    = {.max_rails = 2, .recovery_timeout = 30, .buffer_size = BUFFER_SIZE};
 
 static mca_btl_ib_time_t now;
 static bool peer_stopped;
@@ -108,9 +110,17 @@ int mca_btl_ib_slab_create(mca_btl_ib_slab_t *slab, size_t size, mca_btl_ib_slab
                            mca_btl_ib_cause_t *cause)
 {
     static char page;
+    static struct ibv_mr region;
+    slab->mrs[0] = &region;
     (void) size, (void) use;
     slab->base = 0 == outcome(cause) ? &page : NULL;
     return NULL != slab->base ? 0 : -1;
+}
+
+int mca_btl_ib_activate(mca_btl_ib_device_t *device, mca_btl_ib_cause_t *cause)
+{
+    (void) device, (void) cause;
+    return 0;
 }
 
 void mca_btl_ib_unpin_and_free(struct ibv_mr *mr)
@@ -244,6 +254,7 @@ static void take_events(void)
 
 static void run_timers(void)
 {
+    mca_btl_ib_survey_timers();
     mca_btl_ib_initiate_timers();
     mca_btl_ib_accept_timers();
 }
@@ -253,6 +264,7 @@ static void tear_down(void)
     for (mca_btl_ib_peer_t *peer = mca_btl_ib_peers; NULL != peer; peer = peer->next) {
         mca_btl_ib_peer_disconnect(peer, "the input has ended");
     }
+    mca_btl_ib_surveys_cancel();
     run_timers();
     take_events();
     REQUIRE(!mca_btl_ib_is_initiating() && LIST_EMPTY(&mca_btl_ib_accepted)
@@ -266,12 +278,14 @@ static void tear_down(void)
 
 static void hear(input_t *input, const mca_btl_ib_lane_t *lane, bool private_data, bool is_request)
 {
+    const mca_btl_ib_connection_t *connection = lane->connection;
     const mca_btl_ib_datagram_t model
         = {{.version = BTL_IB_WIRE_VERSION,
             .kind = is_request ? BTL_IB_REQUEST : BTL_IB_ACCEPT,
             .lane = lane->index,
             .mtu = IBV_MTU_1024,
             .read_depth = 4,
+            .address = NULL != connection && !is_request ? connection->path.remote : 0,
             .buffer_size = BUFFER_SIZE,
             .token = is_request ? OUR_TOKEN : PEER_TOKEN,
             .jobid = 1,
@@ -288,9 +302,9 @@ static void hear(input_t *input, const mca_btl_ib_lane_t *lane, bool private_dat
         mca_btl_ib_on_request(&(mca_btl_ib_request_t){
             .listener = &mca_btl_ib_listeners.at[private_data], .handshake = heard.handshake});
     } else if (sound) {
-        mca_btl_ib_connection_t *connection = mca_btl_ib_awaiting(&heard.handshake);
-        if (NULL != connection) {
-            mca_btl_ib_on_reply(connection, &heard.handshake);
+        mca_btl_ib_connection_t *awaiting = mca_btl_ib_awaiting(&heard.handshake);
+        if (NULL != awaiting) {
+            mca_btl_ib_on_reply(awaiting, &heard.handshake);
         }
     }
 }

@@ -8,8 +8,9 @@
 static void check_pairing(const mca_btl_ib_address_t *ours, int count,
                           const mca_btl_ib_record_t *record)
 {
-    mca_btl_ib_pairing_t here;
-    mca_btl_ib_pairing_t there;
+    mca_btl_ib_path_t room[2][BTL_IB_MAX_PATHS];
+    mca_btl_ib_pairing_t here = {.paths = room[0]};
+    mca_btl_ib_pairing_t there = {.paths = room[1]};
     mca_btl_ib_pair(ours, count, record->addresses, record->address_count, true, &here);
     mca_btl_ib_pair(record->addresses, record->address_count, ours, count, false, &there);
     REQUIRE(NULL != here.reason && here.path_count <= BTL_IB_MAX_PATHS);

@@ -5,8 +5,8 @@
 
 static void property(void)
 {
-    int rails = (int) between(1, BTL_IB_MAX_PORTS);
-    uint32_t speeds[BTL_IB_MAX_PORTS];
+    int rails = (int) between(1, BTL_IB_MAX_RAILS);
+    uint32_t speeds[BTL_IB_MAX_RAILS];
     long double total = 0;
     for (int i = 0; i < rails; ++i) {
         speeds[i] = one_in(8) ? between(1, UINT32_MAX) : 2500 * between(1, 320);
@@ -15,7 +15,7 @@ static void property(void)
     size_t size = one_in(4) ? between(BTL_IB_STRIPE_FROM - 2, BTL_IB_STRIPE_FROM + 2)
                             : (size_t) random_bits() % ((size_t) 1 << between(0, 31))
                                   << (sizeof(size) > 4 ? between(0, 12) : 0);
-    size_t shares[BTL_IB_MAX_PORTS];
+    size_t shares[BTL_IB_MAX_RAILS];
     mca_btl_ib_stripe(size, speeds, rails, shares);
 
     size_t left = size;

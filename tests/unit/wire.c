@@ -128,7 +128,6 @@ static void handshakes(void)
     REFUSED_WITH(handshake->kind, 0, 0, datagram_is_accepted());
     REFUSED_WITH(handshake->kind, BTL_IB_REJECT + 1, UINT8_MAX, datagram_is_accepted());
     REFUSED_WITH(handshake->lane, BTL_IB_LANES, UINT8_MAX, datagram_is_accepted());
-    REFUSED_WITH(handshake->reason, BTL_IB_REJECTED_FAILED + 1, UINT8_MAX, datagram_is_accepted());
     REFUSED_WITH(handshake->mtu, 0, 0, datagram_is_accepted());
     REFUSED_WITH(handshake->mtu, 6, UINT8_MAX, datagram_is_accepted());
     REFUSED_WITH(handshake->read_depth, 0, 0, datagram_is_accepted());
@@ -140,6 +139,8 @@ static void handshakes(void)
     REFUSED_WITH(handshake->buffer_size, BTL_IB_LARGEST_BUFFER + 1, UINT32_MAX,
                  datagram_is_accepted());
     spoil_address(&datagram.sender, datagram_is_accepted);
+    handshake->kind = BTL_IB_REJECT;
+    REFUSED_WITH(handshake->reason, BTL_IB_REJECTED_FAILED + 1, UINT8_MAX, datagram_is_accepted());
 }
 
 /* A packet that is cut short yields its whole parts and no more. */
