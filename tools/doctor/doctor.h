@@ -97,6 +97,8 @@ typedef struct {
 
 int probe_open(probe_target_t *target, mca_btl_ib_cause_t *cause);
 void probe_close(void);
+/* Finds out which of the paths to the peer answer, within a few seconds. */
+void probe_cabling(mca_btl_ib_peer_t *peer);
 /* Fills in the row's measurements, or declares it dead, within twice the timeout. */
 void probe(mca_btl_ib_peer_t *peer, const probe_target_t *target, mca_btl_ib_path_t path,
            path_row_t *row);

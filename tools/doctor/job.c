@@ -91,8 +91,8 @@ void *job_fetch(int from, const char *key, size_t *count)
     return bytes;
 }
 
-static table_t *const tables[]
-    = {&report.hosts, &report.settings, &report.ports, &report.paths, &report.findings};
+static table_t *const tables[] = {&report.hosts,   &report.settings, &report.ports,
+                                  &report.cabling, &report.paths,    &report.findings};
 
 enum {
     TABLE_COUNT = sizeof(tables) / sizeof(*tables)

@@ -1,5 +1,6 @@
 /* Who tries whom. In each round every host tries one other, and is tried by one. */
 #include "btl_ib/base/btl_ib_thread.h"
+#include "btl_ib/connect/btl_ib_cabling.h"
 #include "tools/doctor/doctor.h"
 
 #include <sys/param.h>
@@ -29,8 +30,7 @@ static void note_untried(const mca_btl_ib_discovery_t *discovery,
     }
     if (untried.length > 0) {
         add_finding(NOTE, "paths", "Run again with the others in btl_ib_if_include.",
-                    "one run tries %d ports of a host; not tried:%s", BTL_IB_MAX_PORTS,
-                    untried.text);
+                    "one run cannot open so many ports; not tried:%s", untried.text);
     }
 }
 
@@ -41,10 +41,10 @@ static void close_ports(mca_btl_ib_discovery_t *discovery)
     mca_btl_ib_fabric_close(discovery);
 }
 
-/* One rank stands in for all of its host, so it opens as many of their ports as it can. */
+/* One rank stands in for all of its host. */
 static bool open_ports(mca_btl_ib_discovery_t *discovery, card_t *card)
 {
-    mca_btl_ib_settings.max_rails = BTL_IB_MAX_PORTS;
+    mca_btl_ib_settings.max_rails = BTL_IB_MAX_RAILS;
     mca_btl_ib_settings.recovery_timeout = options.timeout;
     mca_btl_ib_ranking_t ranking;
     mca_btl_ib_outcome_t outcome = mca_btl_ib_open_ports(discovery, &ranking, &card->record);
@@ -89,6 +89,97 @@ static void name_end(path_end_t *end, const card_t *card, int address)
     end->speed = card->record.addresses[address].speed;
 }
 
+/* Two hosts, and the paths between them. */
+typedef struct {
+    const card_t *ours, *theirs;
+    mca_btl_ib_peer_t *peer;
+    const mca_btl_ib_pairing_t *pairing;
+} couple_t;
+
+/* A bit for our port, and one for theirs. */
+static uint32_t ports_of(const couple_t *couple, int path)
+{
+    mca_btl_ib_path_t ends = couple->pairing->paths[path];
+    return 1U << couple->ours->record.addresses[ends.local].port
+           | 1U << (BTL_IB_MAX_PORTS + couple->theirs->record.addresses[ends.remote].port);
+}
+
+static bool answers(const couple_t *couple, int path)
+{
+    mca_btl_ib_enter();
+    bool is_proven = mca_btl_ib_is_proven(couple->peer->host, path);
+    mca_btl_ib_leave();
+    return is_proven;
+}
+
+static path_row_t *add_rail(const couple_t *couple, int path)
+{
+    path_row_t *row = add_path(couple->ours, couple->theirs);
+    name_end(&row->from, couple->ours, couple->pairing->paths[path].local);
+    name_end(&row->to, couple->theirs, couple->pairing->paths[path].remote);
+    return row;
+}
+
+static bool is_guess(const couple_t *couple, int path)
+{
+    bool has_rival = false;
+    for (int i = 0; i < couple->pairing->path_count; ++i) {
+        has_rival |= 1 == __builtin_popcount(ports_of(couple, i) & ports_of(couple, path));
+    }
+    return has_rival;
+}
+
+/* Measures each port once if it can, and adds the rails that ib would have tried in vain. */
+static void try_rails(const couple_t *couple)
+{
+    uint32_t taken = 0;
+    bool is_measured[BTL_IB_MAX_PATHS] = {false};
+    for (int i = 0; i < couple->pairing->path_count; ++i) {
+        is_measured[i] = answers(couple, i) && !(taken & ports_of(couple, i));
+        taken |= is_measured[i] ? ports_of(couple, i) : 0;
+    }
+    for (int i = 0; i < couple->pairing->path_count; ++i) {
+        if (!is_measured[i] && i >= couple->pairing->rail_count) {
+            continue;
+        }
+        path_row_t *row = add_rail(couple, i);
+        row->is_guess = !is_measured[i] && 0 != taken && is_guess(couple, i);
+        if (row->is_guess) {
+            row->verdict = PATH_DEAD;
+            PUT(row->why, "it does not connect (no answer)");
+        } else {
+            probe(couple->peer, &couple->theirs->target, couple->pairing->paths[i], row);
+        }
+    }
+}
+
+static void add_cable(const couple_t *couple, int our_port, const char *their_port)
+{
+    cable_row_t *row = add_rows(&report.cabling, 1);
+    PUT(row->from.host, "%s", couple->ours->record.host);
+    PUT(row->from.port, "%s", couple->ours->ports[our_port]);
+    PUT(row->to.host, "%s", couple->theirs->record.host);
+    PUT(row->to.port, "%s", their_port);
+}
+
+static void note_cabling(const couple_t *couple)
+{
+    for (int port = 0; port < mca_btl_ib_fabric.port_count; ++port) {
+        uint32_t reached = 0;
+        for (int i = 0; i < couple->pairing->path_count; ++i) {
+            if ((ports_of(couple, i) >> port & 1) && answers(couple, i)) {
+                reached |= ports_of(couple, i) >> BTL_IB_MAX_PORTS;
+            }
+        }
+        if (0 == reached) {
+            add_cable(couple, port, "");
+        }
+        for (; 0 != reached; reached &= reached - 1) {
+            add_cable(couple, port, couple->theirs->ports[__builtin_ctz(reached)]);
+        }
+    }
+}
+
 static void try_host(const card_t *ours, const card_t *theirs)
 {
     if (0 == ours->record.address_count || 0 == theirs->record.address_count) {
@@ -106,17 +197,13 @@ static void try_host(const card_t *ours, const card_t *theirs)
     }
     peer->tcp_port = 0; /* a path that is silent for any reason counts as dead, in time */
     mca_btl_ib_leave();
-    /* Only the rails: the paths to fall back on may well lead from one fabric to another. */
-    const mca_btl_ib_pairing_t pairing = peer->host->pairing;
-    if (0 == pairing.rail_count) {
-        add_missing_path(ours, theirs, pairing.reason);
+    const couple_t couple = {ours, theirs, peer, &peer->host->pairing};
+    if (0 == couple.pairing->path_count) {
+        add_missing_path(ours, theirs, couple.pairing->reason);
     }
-    for (int rail = 0; rail < pairing.rail_count; ++rail) {
-        path_row_t *row = add_path(ours, theirs);
-        name_end(&row->from, ours, pairing.paths[rail].local);
-        name_end(&row->to, theirs, pairing.paths[rail].remote);
-        probe(peer, &theirs->target, pairing.paths[rail], row);
-    }
+    probe_cabling(peer);
+    try_rails(&couple);
+    note_cabling(&couple);
 }
 
 /* Returns the place of this rank's own. */

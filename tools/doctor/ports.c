@@ -91,7 +91,7 @@ static uint64_t ports_of_any_rank(const mca_btl_ib_discovery_t *discovery)
     for (int rank = 0; rank < 2 * count; ++rank) {
         mca_btl_ib_ranking_t ranking;
         mca_btl_ib_rank_ports(candidates, count, mca_btl_ib_settings.max_rails, rank, &ranking);
-        for (int i = 0; i < ranking.count; ++i) {
+        for (int i = 0; i < ranking.active_count; ++i) {
             taken |= 1ULL << indices[ranking.ports[i]];
         }
     }
@@ -112,16 +112,21 @@ static void list_ports(mca_btl_ib_discovery_t *discovery, const mca_btl_ib_ranki
         if (is_usable(port) && place < ranking->rail_count) {
             row->use = USED;
             PUT(row->why, "choice %d, connecting by %s", place + 1, method);
-        } else if (is_usable(port) && place < ranking->count) {
+        } else if (is_usable(port) && place < ranking->active_count) {
             row->use = USED;
             PUT(row->why, "open because every rank of this host has it, connecting by %s", method);
         } else if (taken >> i & 1) {
             row->use = USED_BY_OTHER_RANKS;
             PUT(row->why, "btl_ib_max_rails is %d, and others are nearer or this rank's turn",
                 mca_btl_ib_settings.max_rails);
+        } else if (is_usable(port) && place < ranking->count) {
+            row->use = STANDS_BY;
+            PUT(row->why, "btl_ib_max_rails is %d, and other ports rank higher",
+                mca_btl_ib_settings.max_rails);
         } else {
-            mca_btl_ib_pass_over(port, "btl_ib_max_rails is %d, and other ports rank higher",
-                                 mca_btl_ib_settings.max_rails);
+            mca_btl_ib_pass_over(
+                port, "a rank opens at most %d ports, and fewer if little memory can be locked",
+                BTL_IB_MAX_PORTS);
             PUT(row->why, "%s", port->passed_over);
         }
     }

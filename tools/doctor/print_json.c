@@ -139,8 +139,10 @@ static void print_addresses(const port_row_t *port)
 
 static void print_port(const void *row)
 {
-    static const char *const uses[]
-        = {[UNUSED] = "no", [USED_BY_OTHER_RANKS] = "other_ranks", [USED] = "yes"};
+    static const char *const uses[] = {[UNUSED] = "no",
+                                       [STANDS_BY] = "standby",
+                                       [USED_BY_OTHER_RANKS] = "other_ranks",
+                                       [USED] = "yes"};
     const port_row_t *port = row;
     bool known = '\0' != port->state[0];
     text_field("host", port->host);
@@ -158,6 +160,15 @@ static void print_port(const void *row)
     optional_text("distance", port->distance);
     optional_number("numa_node", port->numa_node, known && port->numa_node >= 0);
     optional_text("cpus", port->cpus);
+}
+
+static void print_cable(const void *row)
+{
+    const cable_row_t *cable = row;
+    text_field("from", cable->from.host);
+    text_field("from_port", cable->from.port);
+    text_field("to", cable->to.host);
+    optional_text("to_port", cable->to.port);
 }
 
 static void print_path(const void *row)
@@ -202,6 +213,7 @@ void print_json(void)
     print_table("hosts", &report.hosts, print_host);
     print_table("settings", &report.settings, print_setting);
     print_table("ports", &report.ports, print_port);
+    print_table("cabling", &report.cabling, print_cable);
     print_table("paths", &report.paths, print_path);
     print_table("findings", &report.findings, print_finding);
     printf("\n}\n");

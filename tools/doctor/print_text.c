@@ -12,8 +12,10 @@ static void print_if_known(const char *label, const char *value)
 
 static void print_port(const port_row_t *port)
 {
-    static const char *const uses[]
-        = {[UNUSED] = "not used", [USED_BY_OTHER_RANKS] = "used by other ranks", [USED] = "used"};
+    static const char *const uses[] = {[UNUSED] = "not used",
+                                       [STANDS_BY] = "stands by",
+                                       [USED_BY_OTHER_RANKS] = "used by other ranks",
+                                       [USED] = "used"};
     printf("  %s  %s: %s\n", port->name, uses[port->use], port->why);
     if ('\0' == port->state[0]) {
         return;
@@ -76,6 +78,26 @@ static void print_host(const host_row_t *host)
     printf("\n");
 }
 
+/* One line for each port and other host. */
+static void print_cabling(void)
+{
+    const cable_row_t *last = NULL;
+    printf("Cabling");
+    EACH_ROW (cable_row_t, cable, report.cabling) {
+        if (NULL == last || 0 != strcmp(cable->from.host, last->from.host)
+            || 0 != strcmp(cable->from.port, last->from.port)
+            || 0 != strcmp(cable->to.host, last->to.host)) {
+            printf("\n  %s %s reaches %s%s", cable->from.host, cable->from.port,
+                   '\0' == cable->to.port[0] ? "no port of " : "", cable->to.host);
+        }
+        if ('\0' != cable->to.port[0]) {
+            printf(" %s", cable->to.port);
+        }
+        last = cable;
+    }
+    printf("\n\n");
+}
+
 static void print_paths(void)
 {
     printf("Paths\n");
@@ -96,6 +118,9 @@ void print_text(void)
 {
     EACH_ROW (host_row_t, host, report.hosts) {
         print_host(host);
+    }
+    if (report.cabling.count > 0) {
+        print_cabling();
     }
     if (report.paths.count > 0) {
         print_paths();

@@ -4,6 +4,7 @@
 #include "btl_ib/connect/btl_ib_events.h"
 #include "btl_ib/connect/btl_ib_initiate.h"
 #include "btl_ib/connect/btl_ib_paths.h"
+#include "btl_ib/connect/btl_ib_survey.h"
 #include "tools/doctor/doctor.h"
 
 #include <sched.h>
@@ -110,6 +111,18 @@ void probe_close(void)
     }
 }
 
+void probe_cabling(mca_btl_ib_peer_t *peer)
+{
+    mca_btl_ib_enter();
+    mca_btl_ib_survey(peer);
+    while (mca_btl_ib_is_surveying()) {
+        mca_btl_ib_leave();
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        mca_btl_ib_enter();
+    }
+    mca_btl_ib_leave();
+}
+
 /* Returns true once the lane is connected or has been given up. */
 static bool check_lane(trial_t *trial, mca_btl_ib_lane_t *lane)
 {
@@ -136,13 +149,12 @@ static bool check_lane(trial_t *trial, mca_btl_ib_lane_t *lane)
 static bool connect_on(trial_t *trial, mca_btl_ib_peer_t *peer, mca_btl_ib_path_t path)
 {
     mca_btl_ib_enter();
-    peer->host->pairing.paths[0] = path;
-    peer->host->pairing.path_count = peer->host->pairing.rail_count = peer->host->atomic_paths = 1;
-    /* This lane is one-way, so the other end has no completion to poll. */
-    mca_btl_ib_connect(peer, BTL_IB_LANE_ATOMICS, true);
-    if (NULL == peer->lanes) {
+    if (NULL == mca_btl_ib_lanes_of(peer)) {
         give_up("out of memory");
     }
+    /* This lane is one-way, so the other end has no completion to poll. */
+    peer->lanes[BTL_IB_LANE_ATOMICS].only_path = mca_btl_ib_path_index(peer, path) + 1;
+    mca_btl_ib_connect(peer, BTL_IB_LANE_ATOMICS, true);
     while (!check_lane(trial, &peer->lanes[BTL_IB_LANE_ATOMICS])) {
         mca_btl_ib_leave();
         nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
@@ -240,7 +252,6 @@ void probe(mca_btl_ib_peer_t *peer, const probe_target_t *target, mca_btl_ib_pat
                      .remote = target->address,
                      .rkey = target->rkeys[theirs->device],
                      .write_size = MIN(BUFFER_SIZE, MIN(ours->max_message, theirs->max_message))};
-    const mca_btl_ib_pairing_t pairing = peer->host->pairing;
     const char *failure = "it does not connect";
     if (connect_on(&trial, peer, path)) {
         failure = measure(&trial, row);
@@ -250,9 +261,6 @@ void probe(mca_btl_ib_peer_t *peer, const probe_target_t *target, mca_btl_ib_pat
         release_dropped();
         mca_btl_ib_leave();
     }
-    mca_btl_ib_enter();
-    peer->host->pairing = pairing; /* other ranks of that host share it */
-    mca_btl_ib_leave();
     if (NULL != failure) {
         mca_btl_ib_text_t cause = {0};
         mca_btl_ib_append_cause(&cause, trial.cause);

@@ -8,6 +8,7 @@
 report_t report = {.hosts.row_size = sizeof(host_row_t),
                    .settings.row_size = sizeof(setting_row_t),
                    .ports.row_size = sizeof(port_row_t),
+                   .cabling.row_size = sizeof(cable_row_t),
                    .paths.row_size = sizeof(path_row_t),
                    .findings.row_size = sizeof(finding_row_t)};
 

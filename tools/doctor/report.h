@@ -50,6 +50,7 @@ typedef struct {
 
 typedef enum {
     UNUSED,
+    STANDS_BY,
     USED_BY_OTHER_RANKS,
     USED
 } use_t;
@@ -79,8 +80,14 @@ typedef struct {
     path_end_t from, to; /* without ports if no two pair up */
     char why[PHRASE_SIZE];
     int32_t verdict;
+    int32_t is_guess;                  /* the addresses would as well suit other ports */
     uint32_t round_trip_ns, bandwidth; /* Mbit/s */
 } path_row_t;
+
+/* A request from one port has been answered at the other. */
+typedef struct {
+    path_end_t from, to; /* `to` has no port if none of that host's has answered */
+} cable_row_t;
 
 typedef struct {
     char host[NAME_SIZE], check[16], problem[SENTENCE_SIZE], cure[SENTENCE_SIZE];
@@ -93,7 +100,7 @@ typedef struct {
 } table_t;
 
 typedef struct {
-    table_t hosts, settings, ports, paths, findings;
+    table_t hosts, settings, ports, cabling, paths, findings;
 } report_t;
 
 extern report_t report;

@@ -108,8 +108,32 @@ static void report_path(const path_row_t *path)
     PUT(finding->host, "%s", path->from.host);
 }
 
+static bool is_cabled(const path_end_t *end)
+{
+    EACH_ROW (cable_row_t, cable, report.cabling) {
+        if ('\0' != cable->to.port[0]
+            && (same_end(&cable->from, end) || same_end(&cable->to, end))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Two ports that each reach others were only paired by mistake, and ib finds that out too. */
+static void drop_wrong_guesses(void)
+{
+    path_row_t *kept = report.paths.rows;
+    EACH_ROW (path_row_t, path, report.paths) {
+        if (!(path->is_guess && is_cabled(&path->from) && is_cabled(&path->to))) {
+            memmove(kept++, path, sizeof(*path));
+        }
+    }
+    report.paths.count = NULL != kept ? kept - (path_row_t *) report.paths.rows : 0;
+}
+
 void judge_paths(void)
 {
+    drop_wrong_guesses();
     if (1 == report.hosts.count && options.peers > 0) {
         add_finding(NOTE, "paths",
                     "To try paths, give mpirun several hosts and --map-by ppr:1:node.",
