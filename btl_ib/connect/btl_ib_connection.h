@@ -42,6 +42,7 @@ struct mca_btl_ib_connection {
     } probe;
     struct { /* of a message connection; see core/btl_ib_closing.h */
         bool active, fin_sent, fin_heard, has_said_goodbye;
+        uint8_t keepalives;
         mca_btl_ib_time_t since;
     } closing;
     struct {

@@ -131,6 +131,7 @@ void mca_btl_ib_connection_fail(mca_btl_ib_connection_t *connection, mca_btl_ib_
     }
     mca_btl_ib_peer_t *peer = connection->peer;
     int path = mca_btl_ib_path_index(peer, connection->path);
+    blame_path &= !connection->closing.fin_sent; /* the peer may just have dropped its end */
     mca_btl_ib_connection_drop(connection, cause);
     if (blame_path) {
         mca_btl_ib_abandon_path(peer, path, cause);

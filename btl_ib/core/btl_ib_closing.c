@@ -8,6 +8,7 @@
 
 /* The peer may drop its end before its adapter has acknowledged our FIN. */
 #define LAST_COMPLETION_TIME (100 * BTL_IB_MS)
+#define FIRST_KEEPALIVE      (20 * BTL_IB_MS)
 
 static bool may_send_fin(const mca_btl_ib_endpoint_t *endpoint)
 {
@@ -34,6 +35,10 @@ static void advance(mca_btl_ib_connection_t *connection, mca_btl_ib_time_t now)
         /* The peer may be stopped, and others wait for the room. A replay makes up for it. */
         connection->closing.fin_sent = true;
         mca_btl_ib_connection_fail(connection, (mca_btl_ib_cause_t){"it was closed", 0}, false);
+    } else if (waited > FIRST_KEEPALIVE << connection->closing.keepalives) {
+        /* If the peer's end fails now, it counts as closed, and the peer tells nobody. */
+        ++connection->closing.keepalives;
+        mca_btl_ib_send_keepalive(endpoint);
     }
 }
 

@@ -76,14 +76,14 @@ bool mca_btl_ib_send_fin(mca_btl_ib_endpoint_t *endpoint, bool is_leaving)
  * serves, as long as it leaves enough credits for messages. */
 void mca_btl_ib_send_keepalive(mca_btl_ib_endpoint_t *endpoint)
 {
-    if (!can_post(endpoint) || endpoint->connected->replay.active
-        || mca_btl_ib_is_closing(endpoint)) {
+    if (!can_post(endpoint) || endpoint->connected->replay.active) {
         return;
     }
     if (!endpoint->sender.connection->device->iwarp) {
         mca_btl_ib_work_t work = {.wr.opcode = IBV_WR_RDMA_WRITE};
         mca_btl_ib_post_unnumbered(endpoint, &work, endpoint->sequence.next, true);
-    } else if (mca_btl_ib_credits_left(&endpoint->credits) > endpoint->credits.depth / 4) {
+    } else if (!mca_btl_ib_is_closing(endpoint)
+               && mca_btl_ib_credits_left(&endpoint->credits) > endpoint->credits.depth / 4) {
         mca_btl_ib_send_ack(endpoint);
     }
 }

@@ -36,6 +36,7 @@ struct mca_btl_ib_endpoint {
         uint8_t wins; /* over holders, since it last had a connection */
         bool peer_has_room : 1, peer_keeps_room : 1;
         bool is_owed_answers : 1; /* to puts, gets or atomics */
+        bool is_lossy : 1;        /* there has been a gap since the window was last at its widest */
     } ud;
     struct { /* belongs to core/btl_ib_admission.c */
         uint32_t packets;

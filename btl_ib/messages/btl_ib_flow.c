@@ -229,6 +229,7 @@ static void note_progress(mca_btl_ib_endpoint_t *endpoint, mca_btl_ib_place_t ac
     flow->is_silent = flow->has_timed_out = false;
     endpoint->ud.backoff /= 2;
     endpoint->ud.window += endpoint->ud.window < BTL_IB_WIDEST_UD_WINDOW;
+    endpoint->ud.is_lossy &= endpoint->ud.window < BTL_IB_WIDEST_UD_WINDOW;
 }
 
 /* An ACK can also come by a connection that has just been made, or lost. */
@@ -360,6 +361,7 @@ static void on_reply(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_ud_arriva
         ++flow->round;
         flow->cursor = flow->acked;
         endpoint->ud.window = MAX(endpoint->ud.window / 2, 1);
+        endpoint->ud.is_lossy = true;
     }
 }
 
@@ -395,8 +397,10 @@ void mca_btl_ib_flow_hear(mca_btl_ib_endpoint_t *endpoint, const mca_btl_ib_ud_a
 static mca_btl_ib_time_t pause_of(const mca_btl_ib_endpoint_t *endpoint)
 {
     const mca_btl_ib_flow_t *flow = endpoint->flow;
+    /* Soon after one loss, silence more likely means another than a delayed ACK. */
+    bool is_due = flow->has_asked || endpoint->ud.is_lossy;
     mca_btl_ib_time_t pause
-        = MAX(REPLY_TIME << endpoint->ud.backoff, flow->has_asked ? REPLY_TIME : DELAYED_ACK_TIME);
+        = MAX(REPLY_TIME << endpoint->ud.backoff, is_due ? REPLY_TIME : DELAYED_ACK_TIME);
     pause = MIN(pause, LONGEST_PAUSE);
     return pause + pause * ((uint32_t) flow->asked_at * 2654435761U >> 24) / 512;
 }
