@@ -26,7 +26,7 @@ mcacomponent_LTLIBRARIES = mca_btl_ib.la
 mca_btl_ib_la_SOURCES =
 mca_btl_ib_la_LIBADD = libmca_btl_ib.la $(btl_ib_opal_LIBS)
 # With -z now, a missing symbol makes Open MPI skip the component, and not die at the first call.
-# With -z nodelete, the component can count MPI sessions.
+# With -z nodelete, the component can count MPI sessions, and speak after Open MPI has dropped it.
 mca_btl_ib_la_LDFLAGS = -module -avoid-version -Wl,-z,now,-z,nodelete $(AM_LDFLAGS)
 
 # Inside Open MPI this folder is built before libmpi, so there each of these has a Makefile.am.

@@ -31,7 +31,7 @@ enum {
 
 enum {
     WARM_UP = 120, /* enough for a transport to give a peer a connection and its write ring */
-    STAGGER = 64, /* spreads the peers over the cycle of work done every n-th message */
+    STAGGER = 64,  /* spreads the peers over the cycle of work done every n-th message */
     EXCHANGES = 512,
     IDLE_CALLS = 4096,
     FEW_REQUESTS = 64,

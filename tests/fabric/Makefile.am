@@ -12,7 +12,7 @@ exchange_LDADD = $(MPI_LIBS)
 check_LTLIBRARIES = mca_btl_ib.la
 mca_btl_ib_la_SOURCES = oddities.c
 mca_btl_ib_la_LIBADD = $(component) $(btl_ib_opal_LIBS)
-mca_btl_ib_la_LDFLAGS = -module -avoid-version -shared -rpath $(abs_builddir) $(AM_LDFLAGS) \
+mca_btl_ib_la_LDFLAGS = -module -avoid-version -shared -rpath $(abs_builddir) -Wl,-z,nodelete $(AM_LDFLAGS) \
 	-Wl,--wrap=mca_btl_ib_connect_open,--wrap=mca_btl_ib_record_read \
 	-Wl,--wrap=ibv_get_device_list,--wrap=ibv_query_device,--wrap=ibv_query_port \
 	-Wl,--wrap=ibv_open_device,--wrap=getifaddrs,--wrap=freeifaddrs
