@@ -6,6 +6,11 @@
 
 #include <sys/param.h>
 
+/* In Mbit/s. One queue pair is reported to fill neither an NDR nor an XDR link. */
+enum {
+    SPEED_OF_QUEUE_PAIR = 200000
+};
+
 /* What speaks against a path. Each outweighs all those before it. */
 enum {
     UNTRIED_SPARE = 1 << 0,
@@ -143,13 +148,33 @@ static bool is_rail(int lane)
     return BTL_IB_LANE_RDMA <= lane && lane < BTL_IB_LANE_NOTICE;
 }
 
+/* Lanes beyond the number of rails go round them again. */
+static int rail_of(const mca_btl_ib_peer_t *peer, int lane)
+{
+    return (lane - BTL_IB_LANE_RDMA) % MAX(rail_count(peer), 1);
+}
+
+int mca_btl_ib_plan_lanes(const mca_btl_ib_peer_t *peer, uint32_t speeds[BTL_IB_MAX_RAILS])
+{
+    int rails = MAX(rail_count(peer), 1), each = 1;
+    for (int i = 0; i < rail_count(peer); ++i) {
+        int per_link = (int) howmany(speed_of(peer, i), SPEED_OF_QUEUE_PAIR);
+        each = MAX(each, per_link * mca_btl_ib_port_of(near_end(peer, i))->links);
+    }
+    int lanes = rail_count(peer) * MIN(each, BTL_IB_MAX_RAILS / rails);
+    for (int i = 0; i < lanes; ++i) {
+        speeds[i] = speed_of(peer, i % rails);
+    }
+    return lanes;
+}
+
 static choice_t choose_for(mca_btl_ib_peer_t *peer, int lane)
 {
     choice_t choice = find_best(peer, BTL_IB_LANE_ATOMICS == lane ? FOR_ANCHOR : FOR_ANYTHING,
                                 peer->suspect_paths);
     int rails[BTL_IB_MAX_RAILS];
-    if (is_rail(lane) && lane - BTL_IB_LANE_RDMA < mca_btl_ib_choose_rails(peer, rails)) {
-        choice.path = rails[lane - BTL_IB_LANE_RDMA];
+    if (is_rail(lane) && mca_btl_ib_choose_rails(peer, rails) > 0) {
+        choice.path = rails[rail_of(peer, lane)];
     }
     return choice;
 }
@@ -207,7 +232,8 @@ bool mca_btl_ib_is_displaced(const mca_btl_ib_connection_t *connection)
     }
     int chosen = choose_for(peer, lane).path;
     return chosen != path && seems_to_work(peer, chosen) && mca_btl_ib_is_proven(peer->host, chosen)
-           && (speed_of(peer, chosen) > speed_of(peer, path) || BTL_IB_LANE_RDMA + chosen == lane);
+           && (speed_of(peer, chosen) > speed_of(peer, path)
+               || (is_rail(lane) && rail_of(peer, lane) == chosen));
 }
 
 bool mca_btl_ib_is_missed(mca_btl_ib_peer_t *peer, int path)

@@ -12,6 +12,9 @@ int mca_btl_ib_choose_datagram_path(mca_btl_ib_peer_t *peer);
 /* Fills in the index of the path that each rail should take now, and returns the number of rails.
  * A rail whose own path has failed takes a like one on free ports, or else shares the best. */
 int mca_btl_ib_choose_rails(mca_btl_ib_peer_t *peer, int paths[BTL_IB_MAX_RAILS]);
+/* Returns the number of lanes that share a large transfer, and gives the speed of each one's rail.
+ */
+int mca_btl_ib_plan_lanes(const mca_btl_ib_peer_t *peer, uint32_t speeds[BTL_IB_MAX_RAILS]);
 /* False if no path leads to the peer's anchor, or only others work. */
 bool mca_btl_ib_reaches_anchor(mca_btl_ib_peer_t *peer);
 /* Whether the path of an attempt has turned out to be dead, and another is not. */

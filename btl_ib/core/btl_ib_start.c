@@ -99,6 +99,9 @@ static void explain_port(const mca_btl_ib_discovered_port_t *port, int place,
         mca_btl_ib_append(&line, "is choice %d", place + 1);
     } else if (place < ranking->active_count) {
         mca_btl_ib_append(&line, "is open because every rank of this host has it");
+    } else if (ranking->rail_count < mca_btl_ib_settings.max_rails) {
+        mca_btl_ib_append(&line,
+                          "stands by, as it is much slower than choice 1, or of another fabric");
     } else {
         mca_btl_ib_append(&line, "stands by, as btl_ib_max_rails is %d",
                           mca_btl_ib_settings.max_rails);

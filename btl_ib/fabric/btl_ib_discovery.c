@@ -4,42 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
-
-enum {
-    SPEED_NDR = 128
-};
-
-/* In Mbit/s, or 0 if unknown. Unlike active_speed_ex, this needs no recent libibverbs. */
-static uint32_t speed_in_sysfs(const mca_btl_ib_discovered_port_t *port)
-{
-    char path[IBV_SYSFS_PATH_MAX + 32];
-    char rate[32] = "";
-    (void) snprintf(path, sizeof(path), "%s/ports/%d/rate", port->verbs_device->ibdev_path,
-                    port->number);
-    FILE *file = fopen(path, "re");
-    if (NULL == file) {
-        return 0;
-    }
-    uint32_t gbps = NULL != fgets(rate, sizeof(rate), file) ? strtoul(rate, NULL, 10) : 0;
-    (void) fclose(file);
-    return gbps * 1000;
-}
-
-/* Both fields are one-bit codes, as in ibv_devinfo. */
-static uint32_t link_speed(const mca_btl_ib_discovered_port_t *port)
-{
-    const struct ibv_port_attr *attr = &port->attr;
-    static const uint32_t lanes[] = {1, 4, 8, 12, 2};
-    static const uint32_t per_lane[] = {2000, 4000, 8000, 10000, 14000, 25000, 50000, 100000};
-    unsigned width = __builtin_ffs(attr->active_width);
-    unsigned speed = __builtin_ffs(attr->active_speed);
-    uint32_t coded
-        = (0 < width && width <= 5 ? lanes[width - 1] : 1) * per_lane[0 < speed ? speed - 1 : 0];
-    /* The code for NDR also stands for anything faster. */
-    uint32_t stated = SPEED_NDR == attr->active_speed ? speed_in_sysfs(port) : 0;
-    return MAX(coded, stated);
-}
 
 static int fabric_of(const mca_btl_ib_discovered_port_t *port)
 {
@@ -76,7 +40,8 @@ static void discover_port(mca_btl_ib_discovery_t *discovery, mca_btl_ib_discover
     }
     port->fabric = fabric_of(port);
     port->method = method_for(port->fabric);
-    port->speed = link_speed(port);
+    port->speed = mca_btl_ib_link_speed(port);
+    port->links = mca_btl_ib_link_count(port);
     if (!is_up(port)) {
         mca_btl_ib_pass_over(port, "its state is %s; %s", ibv_port_state_str(port->attr.state),
                              IBV_PORT_DOWN == port->attr.state

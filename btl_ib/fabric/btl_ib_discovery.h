@@ -24,6 +24,7 @@ typedef struct {
     char name[BTL_IB_NAME_SIZE + 8]; /* device:port */
     int fabric, method, distance;
     uint32_t speed; /* Mbit/s */
+    int links;      /* more than one in a bond that uses them side by side */
     mca_btl_ib_local_address_t addresses[BTL_IB_MAX_PORT_ADDRESSES];
     int address_count;
     char passed_over[256]; /* why the port is unusable; empty if it is usable */
@@ -62,6 +63,10 @@ void mca_btl_ib_discover_addresses(mca_btl_ib_discovery_t *discovery,
 
 /* btl_ib_discovery_routes.c: flags the addresses of all ports that are BTL_IB_ADDRESS_UNROUTED. */
 void mca_btl_ib_discover_routes(mca_btl_ib_discovery_t *discovery);
+
+/* btl_ib_discovery_speed.c */
+uint32_t mca_btl_ib_link_speed(const mca_btl_ib_discovered_port_t *port);
+int mca_btl_ib_link_count(const mca_btl_ib_discovered_port_t *port);
 
 /* btl_ib_locality.c */
 enum {

@@ -43,7 +43,8 @@ static void add_port(const mca_btl_ib_discovered_port_t *discovered, mca_btl_ib_
 {
     int index = fabric->port_count++;
     mca_btl_ib_port_t *port = &fabric->ports[index];
-    *port = (mca_btl_ib_port_t){.device = device, .number = discovered->number};
+    *port = (mca_btl_ib_port_t){
+        .device = device, .number = discovered->number, .links = discovered->links};
     memcpy(port->name, discovered->name, sizeof(port->name));
     int room = BTL_IB_MAX_ADDRESSES - fabric->address_count - ports_to_come;
     for (int i = 0; i < discovered->address_count && i < room; ++i) {
@@ -61,8 +62,12 @@ bool mca_btl_ib_fabric_open(mca_btl_ib_discovery_t *discovery, const mca_btl_ib_
     int anchor_adapter = discovery->ports[ranking->anchor].adapter;
     int usable = 0;
     for (int i = 0; i < discovery->port_count; ++i) {
-        if ('\0' == discovery->ports[i].passed_over[0]) {
-            fabric->several_adapters |= anchor_adapter != discovery->ports[i].adapter;
+        const mca_btl_ib_discovered_port_t *port = &discovery->ports[i];
+        if ('\0' == port->passed_over[0]) {
+            fabric->several_adapters |= anchor_adapter != port->adapter
+                                        && mca_btl_ib_may_share_transfers(
+                                            &port->addresses[0].wire,
+                                            &discovery->ports[ranking->anchor].addresses[0].wire);
             ++usable;
         }
     }

@@ -43,7 +43,7 @@ typedef struct mca_btl_ib_device {
 typedef struct {
     mca_btl_ib_traffic_t traffic;
     mca_btl_ib_device_t *device;
-    int number;
+    int number, links;
     char name[BTL_IB_NAME_SIZE + 8];
     bool down;      /* by the last port event */
     bool stands_by; /* it was opened with small queues */
@@ -56,7 +56,7 @@ typedef struct {
     int device_count, port_count, address_count;
     int key_count;         /* the places that devices have been given */
     int anchor;            /* the device that all ranks of this host make ready */
-    bool several_adapters; /* ranks of this host may be reached through more than one */
+    bool several_adapters; /* ranks of this host may have their rails on more than one */
     mca_btl_ib_totals_t totals;
 } mca_btl_ib_fabric_t;
 

@@ -3,30 +3,40 @@
 #include <string.h>
 #include <sys/param.h>
 
+/* A port that is slower by more would add little, and one lost packet there stalls a transfer. */
+enum {
+    MOST_SPEED_RATIO = 4
+};
+
 /* What does not depend on the rank. Negative when `a` is better. */
-static int compare_links(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b,
-                         bool fabric_first)
+static int compare_links(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b)
 {
     bool a_weak = mca_btl_ib_address_grade(a) >= BTL_IB_LAST_RESORT;
     bool b_weak = mca_btl_ib_address_grade(b) >= BTL_IB_LAST_RESORT;
     if (a_weak != b_weak) {
         return a_weak - b_weak;
     }
-    if (a->fabric != b->fabric && (fabric_first || a->speed == b->speed)) {
+    if (a->fabric != b->fabric && a->speed == b->speed) {
         return a->fabric - b->fabric;
     }
     return (b->speed > a->speed) - (b->speed < a->speed);
 }
 
-/* The best fabric and then the lowest address, so that hosts agree on a subnet whatever their
- * device order, and whatever fast Ethernet some of them have beside InfiniBand. */
+bool mca_btl_ib_may_share_transfers(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b)
+{
+    return a->fabric == b->fabric
+           && MAX(a->speed, b->speed) <= (uint64_t) MOST_SPEED_RATIO * MIN(a->speed, b->speed);
+}
+
+/* Of the best links the one with the lowest address, so that hosts agree on a subnet whatever their
+ * device order. */
 static int find_anchor(const mca_btl_ib_candidate_t *candidates, int count)
 {
     int best = 0;
     for (int i = 1; i < count; ++i) {
         const mca_btl_ib_address_t *a = &candidates[i].address;
         const mca_btl_ib_address_t *b = &candidates[best].address;
-        int order = compare_links(a, b, true);
+        int order = compare_links(a, b);
         if ((0 != order ? order : memcmp(a->gid, b->gid, 16)) < 0) {
             best = i;
         }
@@ -47,7 +57,7 @@ static bool is_taken(const mca_btl_ib_ranking_t *ranking, int candidate)
 static int compare_candidates(const mca_btl_ib_candidate_t *candidates, int a, int b,
                               const mca_btl_ib_ranking_t *ranking)
 {
-    int order = compare_links(&candidates[a].address, &candidates[b].address, false);
+    int order = compare_links(&candidates[a].address, &candidates[b].address);
     if (0 != order) {
         return order;
     }
@@ -72,13 +82,15 @@ static void insert_by_address(const mca_btl_ib_candidate_t *candidates, int *lis
     list[length] = candidate;
 }
 
+/* With `like`, only among the ports that may share a transfer with that one. */
 static int next_port(const mca_btl_ib_candidate_t *candidates, int count, unsigned local_rank,
-                     const mca_btl_ib_ranking_t *ranking)
+                     const mca_btl_ib_address_t *like, const mca_btl_ib_ranking_t *ranking)
 {
     int equals[BTL_IB_MAX_DISCOVERED_PORTS];
     unsigned equal_count = 0;
     for (int i = 0; i < count; ++i) {
-        if (is_taken(ranking, i)) {
+        if (is_taken(ranking, i)
+            || (NULL != like && !mca_btl_ib_may_share_transfers(like, &candidates[i].address))) {
             continue;
         }
         int order = 0 == equal_count ? 0 : compare_candidates(candidates, i, equals[0], ranking);
@@ -102,7 +114,8 @@ void mca_btl_ib_rank_ports(const mca_btl_ib_candidate_t *candidates, int count, 
 {
     *ranking = (mca_btl_ib_ranking_t){.anchor = find_anchor(candidates, count)};
     while (ranking->count < max_rails) {
-        int port = next_port(candidates, count, local_rank, ranking);
+        int port = next_port(candidates, count, local_rank, &candidates[ranking->anchor].address,
+                             ranking);
         if (port < 0) {
             break;
         }
@@ -115,7 +128,7 @@ void mca_btl_ib_rank_ports(const mca_btl_ib_candidate_t *candidates, int count, 
     ranking->active_count = ranking->count;
     /* Not in turn, so that many ranks of the host publish the same list, which peers keep once. */
     while (ranking->count < MIN(count, BTL_IB_MAX_PORTS)) {
-        int port = next_port(candidates, count, 0, ranking);
+        int port = next_port(candidates, count, 0, NULL, ranking);
         ranking->ports[ranking->count++] = port;
     }
 }

@@ -22,6 +22,9 @@ typedef struct {
     int anchor;       /* the candidate that every rank of the host makes ready */
 } mca_btl_ib_ranking_t;
 
+/* Whether two ports of a host are alike enough to be rails together. */
+bool mca_btl_ib_may_share_transfers(const mca_btl_ib_address_t *a, const mca_btl_ib_address_t *b);
+
 /* `count` is from 1 to BTL_IB_MAX_DISCOVERED_PORTS. */
 void mca_btl_ib_rank_ports(const mca_btl_ib_candidate_t *candidates, int count, int max_rails,
                            unsigned local_rank, mca_btl_ib_ranking_t *ranking);

@@ -17,6 +17,8 @@ enum {
     ACCESS_SETS = BTL_IB_REMOTE_ATOMIC, /* of transfers: a window is never cached */
     /* Marks a window that messages can serve instead, so that it keeps to a message's budget. */
     OPTIONAL_WINDOW = BTL_IB_REMOTE_ATOMIC << 1,
+    /* Each put to a relaxed window costs a read, which only large puts make up for. */
+    SMALLEST_RELAXED_WINDOW = 1 << 20,
 };
 
 typedef struct entry {
@@ -106,6 +108,9 @@ static int pin(entry_t *entry)
         && !mca_btl_ib_may_pin((uint64_t) size * mca_btl_ib_active_devices())) {
         return ENOMEM;
     }
+    bool relaxed_window = cache.relaxed_ordering && (entry->access & OPTIONAL_WINDOW)
+                          && size >= SMALLEST_RELAXED_WINDOW;
+    entry->region.keys.confirm_puts = relaxed_window || mca_btl_ib_active_devices() > 1;
     memset(entry->region.keys.rkeys, 0xff, sizeof(entry->region.keys.rkeys));
     memset(entry->region.lkeys, 0xff, sizeof(entry->region.lkeys));
     for (int i = 0; i < mca_btl_ib_fabric.device_count; ++i) {
@@ -115,8 +120,9 @@ static int pin(entry_t *entry)
             entry->mrs[i] = NULL;
             continue;
         }
-        struct ibv_mr *mr = mca_btl_ib_pin(device, (void *) entry->pages.start, size,
-                                           verbs_access(entry->access, device));
+        int access = verbs_access(entry->access, device)
+                     | (relaxed_window ? IBV_ACCESS_RELAXED_ORDERING : 0);
+        struct ibv_mr *mr = mca_btl_ib_pin(device, (void *) entry->pages.start, size, access);
         if (NULL == mr) {
             int error = EAGAIN == errno ? ENOMEM : errno;
             unpin_first(entry, i);

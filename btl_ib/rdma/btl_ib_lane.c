@@ -21,7 +21,7 @@ static unsigned lanes_with_backlog;
 
 static void measure_paths(mca_btl_ib_rdma_t *rdma, const mca_btl_ib_peer_t *peer)
 {
-    rdma->rails = MIN(peer->host->pairing.rail_count, mca_btl_ib_settings.max_rails);
+    rdma->stripes = mca_btl_ib_plan_lanes(peer, rdma->speeds);
     /* Over every path, since a segment may have to go again on any of them. */
     rdma->longest_segment = LONGEST_SEGMENT;
     for (int i = 0; i < peer->host->pairing.path_count; ++i) {
@@ -30,9 +30,6 @@ static void measure_paths(mca_btl_ib_rdma_t *rdma, const mca_btl_ib_peer_t *peer
         const mca_btl_ib_address_t *theirs = &peer->host->addresses[path.remote];
         rdma->longest_segment
             = MIN(rdma->longest_segment, MIN(ours->max_message, theirs->max_message));
-        if (i < rdma->rails) {
-            rdma->speeds[i] = MIN(ours->speed, theirs->speed);
-        }
     }
 }
 
@@ -212,6 +209,20 @@ bool mca_btl_ib_segments_wait(void)
     return lanes_with_backlog > 0;
 }
 
+/* Whether what follows a put may reach the peer's host through another adapter. One that stands by
+ * counts only once it is in use. */
+static bool has_several_adapters(const mca_btl_ib_peer_t *peer)
+{
+    bool several = peer->host->several_adapters;
+    for (int i = 0; i < BTL_IB_LANE_NOTICE; ++i) {
+        const mca_btl_ib_connection_t *connection = mca_btl_ib_connection_on(peer, i);
+        several
+            |= NULL != connection && mca_btl_ib_path_index(peer, connection->path) >= 0
+               && !(peer->host->addresses[connection->path.remote].flags & BTL_IB_ADDRESS_ANCHOR);
+    }
+    return several;
+}
+
 static void attach(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_connection_t *connection)
 {
     unsigned depth = connection->qp.send_depth;
@@ -224,7 +235,7 @@ static void attach(mca_btl_ib_rdma_lane_t *lane, mca_btl_ib_connection_t *connec
     lane->room = depth - 1; /* one entry stays free for the confirming read */
     lane->usable = true;
     lane->worked = false;
-    lane->confirms = connection->device->iwarp || connection->peer->host->several_adapters;
+    lane->confirms = connection->device->iwarp || has_several_adapters(connection->peer);
     post_waiting(lane);
     lane->usable &= !mca_btl_ib_is_closing(connection->endpoint);
 }
@@ -411,10 +422,16 @@ void mca_btl_ib_on_rdma(mca_btl_ib_connection_t *connection, uint64_t wr_id)
 
 void mca_btl_ib_lane_on_ready(const mca_btl_ib_connection_t *connection)
 {
-    if (NULL != connection->endpoint->rdma) {
-        connection->endpoint->rdma->refused &= ~(1U << connection->lane_index);
-        mca_btl_ib_lanes_resume(connection->endpoint);
+    mca_btl_ib_rdma_t *rdma = connection->endpoint->rdma;
+    if (NULL == rdma) {
+        return;
     }
+    bool confirms = has_several_adapters(connection->peer);
+    for (int i = 0; i < BTL_IB_LANE_NOTICE; ++i) {
+        rdma->lanes[i].confirms |= confirms;
+    }
+    rdma->refused &= ~(1U << connection->lane_index);
+    mca_btl_ib_lanes_resume(connection->endpoint);
 }
 
 /* If the message connection fails while it is closing, the other lanes carry on. */

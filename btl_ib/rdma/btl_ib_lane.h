@@ -24,7 +24,7 @@ typedef struct mca_btl_ib_rdma {
     /* By lane index. The message lane takes the work of those that can get no queue pair. */
     mca_btl_ib_rdma_lane_t lanes[BTL_IB_LANE_NOTICE];
     uint8_t refused;
-    int rails;
+    int stripes; /* the lanes that share a large transfer */
     uint32_t speeds[BTL_IB_MAX_RAILS];
     uint32_t longest_segment;
     mca_btl_ib_asked_t asked;

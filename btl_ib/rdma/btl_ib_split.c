@@ -15,7 +15,7 @@ __attribute__((noinline)) static void split(const mca_btl_ib_operation_t *operat
     if (operation->keys->on_anchor) {
         first_lane = BTL_IB_LANE_ATOMICS; /* which never leaves the anchor */
     } else if (size >= BTL_IB_STRIPE_FROM) {
-        mca_btl_ib_stripe(size, rdma->speeds, rdma->rails, shares);
+        mca_btl_ib_stripe(size, rdma->speeds, rdma->stripes, shares);
     }
     size_t offset = 0;
     for (int rail = 0; offset < size; ++rail) {

@@ -76,11 +76,14 @@ static void ping_pong(int peer, int count)
 /* Returns when rank 0 has exchanged so many messages with its peer and sent no datagram. */
 static void talk_until_connected(int peer)
 {
+    count_t connections = counter("connections");
     for (int is_connected = 0; !is_connected && (0 == job.rank || peer == job.rank);) {
         count_t before = counter("datagrams");
         ping_pong(peer, 100);
         if (0 == job.rank) {
-            is_connected = counter("datagrams") - before < 10;
+            /* Under steady faults, no connection may last for a whole round. */
+            is_connected = counter("datagrams") - before < 10
+                           || (argument("faulty") && counter("connections") > connections);
             MPI_Send(&is_connected, 1, MPI_INT, peer, 1, job.comm);
         } else {
             MPI_Recv(&is_connected, 1, MPI_INT, 0, 1, job.comm, MPI_STATUS_IGNORE);
@@ -93,7 +96,7 @@ static void talk_until_connected(int peer)
 static void busiest(void)
 {
     talk_until_connected(1);
-    for (int round = 0; round < 50; ++round) {
+    for (int round = 0; round < (argument("faulty") ? 5 : 50); ++round) {
         ping_pong(1, 100);
         ping_pong(2, 100);
     }

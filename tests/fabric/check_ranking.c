@@ -32,7 +32,12 @@ static void order_of_merits(void)
     CHECK(2 == rank_ports(ports, 3, 2, 0).ports[0]); /* InfiniBand wins a tie */
     ports[2].address.speed /= 2;
     mca_btl_ib_ranking_t ranking = rank_ports(ports, 3, 2, 0);
-    CHECK(2 == ranking.anchor && 2 == ranking.ports[2]); /* and stays the common port */
+    CHECK(2 != ranking.anchor && 2 == ranking.active_count); /* and if slower, stands by */
+    CHECK(2 == rank_ports(ports, 3, 4, 0).rail_count);       /* however many rails there may be */
+    ports[1].address.speed = ports[0].address.speed / 4;
+    CHECK(2 == rank_ports(ports, 3, 4, 0).rail_count);
+    --ports[1].address.speed;
+    CHECK(1 == rank_ports(ports, 3, 4, 0).active_count);
 }
 
 static void local_ranks_spread(void)
@@ -79,7 +84,17 @@ static void any_host(void)
         reordered[order[i]] = ports[i];
     }
     mca_btl_ib_ranking_t ranking = rank_ports(ports, count, max_rails, rank);
-    CHECK(ranking.rail_count == (count < max_rails ? count : max_rails));
+    int alike = 0;
+    for (int i = 0; i < count; ++i) {
+        const mca_btl_ib_address_t *a = &ports[i].address, *best = &ports[ranking.anchor].address;
+        bool is_alike = a->fabric == best->fabric && 4 * a->speed >= best->speed
+                        && 4 * best->speed >= a->speed;
+        alike += is_alike;
+        for (int k = 0; k < ranking.active_count; ++k) {
+            CHECK(is_alike || i != ranking.ports[k]);
+        }
+    }
+    CHECK(ranking.rail_count == (alike < max_rails ? alike : max_rails));
     CHECK(ranking.active_count <= ranking.rail_count + 1 && count == ranking.count);
     for (int i = ranking.active_count; i < ranking.count; ++i) {
         CHECK(ranking.anchor != ranking.ports[i]);

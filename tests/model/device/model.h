@@ -297,7 +297,7 @@ size_t cq_bytes(const struct adapter *adapter, uint32_t entries);
 size_t srq_bytes(const struct adapter *adapter, const struct ibv_srq_attr *attr);
 
 /* port.c */
-void port_write_rate(const struct device *device, const struct port *port);
+void port_write_sysfs(const struct device *device, const struct port *port);
 struct port *port_of(const struct ibv_context *context, unsigned number);
 int port_find_pkey(const struct port *port, uint16_t pkey);
 bool port_is_up(const struct port *port);

@@ -122,11 +122,10 @@ static void encode_speed(uint32_t gbps, struct ibv_port_attr *attr)
     }
 }
 
-/* Only sysfs tells XDR from NDR to a program that was built with rdma-core 44. */
-void port_write_rate(const struct device *device, const struct port *port)
+static void write_attribute(const struct device *device, const char *name, const char *value)
 {
     char path[PATH_MAX], draft[PATH_MAX + 16];
-    (void) snprintf(path, sizeof(path), "%s/ports/%u/rate", device->ibv.ibdev_path, port->number);
+    (void) snprintf(path, sizeof(path), "%s/%s", device->ibv.ibdev_path, name);
     for (char *at = path + strlen(model.directory); NULL != (at = strchr(at + 1, '/'));) {
         *at = '\0';
         (void) mkdir(path, 0777);
@@ -134,9 +133,24 @@ void port_write_rate(const struct device *device, const struct port *port)
     }
     (void) snprintf(draft, sizeof(draft), "%s.%d", path, getpid());
     FILE *file = fopen(draft, "we");
-    if (NULL == file || fprintf(file, "%u Gb/sec (4X XDR)\n", port->speed) < 0 || 0 != fclose(file)
+    if (NULL == file || fprintf(file, "%s\n", value) < 0 || 0 != fclose(file)
         || 0 != rename(draft, path)) {
         give_up("cannot write %s: %s", path, strerror(errno));
+    }
+}
+
+/* Only sysfs tells XDR from NDR to a program that was built with rdma-core 44, and shows a bond. */
+void port_write_sysfs(const struct device *device, const struct port *port)
+{
+    if (800 == port->speed) {
+        char name[32];
+        (void) snprintf(name, sizeof(name), "ports/%u/rate", port->number);
+        write_attribute(device, name, "800 Gb/sec (4X XDR)");
+    }
+    if (NO_BOND != port->bond) {
+        write_attribute(device, "device/net/eth0/master/bonding/slaves", "eth0 eth1");
+        write_attribute(device, "device/net/eth0/master/bonding/mode",
+                        BOND_LACP == port->bond ? "802.3ad 4" : "active-backup 1");
     }
 }
 

@@ -194,6 +194,8 @@ static bool set_port(struct port *port, const char *name, char *value)
     } else if (0 == strcmp(name, "speed")) {
         choice(name, value, "10 25 40 50 56 100 200 400 800");
         port->speed = setting_number(name, value, 800);
+    } else if (0 == strcmp(name, "bond")) {
+        port->bond = BOND_LACP + choice(name, value, "lacp backup");
     } else if (0 == strcmp(name, "mtu")) {
         port->mtu = parse_mtu(value);
     } else if (0 == strcmp(name, "fabric")) {
@@ -357,9 +359,7 @@ static unsigned add_device(char *text, unsigned first_port)
     (void) snprintf(device->ibv.ibdev_path, IBV_SYSFS_PATH_MAX, "%s/class/infiniband/%s",
                     model.directory, adapter.name);
     for (unsigned i = 0; i < adapter.port_count; i++) {
-        if (800 == adapter.ports[i].speed) {
-            port_write_rate(device, &adapter.ports[i]);
-        }
+        port_write_sysfs(device, &adapter.ports[i]);
     }
     return adapter.port_count;
 }

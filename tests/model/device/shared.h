@@ -64,6 +64,12 @@ enum change {
     CHANGES
 };
 
+enum {
+    NO_BOND,
+    BOND_LACP,
+    BOND_BACKUP
+};
+
 struct port {
     _Atomic uint64_t down_until; /* 0 if it never went down */
     _Atomic uint32_t outages, changes[CHANGES];
@@ -72,7 +78,7 @@ struct port {
     enum kind kind;
     enum ibv_port_state state;
     enum ibv_mtu mtu;
-    uint32_t number, index_in_host, lid, speed, sls, grh, pkey_count, gid_count;
+    uint32_t number, index_in_host, lid, speed, bond, sls, grh, pkey_count, gid_count;
     uint32_t extended_lid; /* 1 if the LID is too large for verbs, as Omni-Path's can be */
     uint64_t prefix;
     char fabric[NAME_SIZE], netdev[NAME_SIZE];
