@@ -11,15 +11,25 @@ enum {
 
 static int rank, size;
 
+/* NULL outside a job. A step of srun --mpi=pmix is one, unless it is a single task, as a shell is.
+ */
+static const char *local_rank(void)
+{
+    const char *from_mpirun = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+    const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
+    bool is_step = NULL != getenv("PMIX_RANK") && NULL != tasks && 0 != strcmp(tasks, "1");
+    return NULL == from_mpirun && is_step ? getenv("SLURM_LOCALID") : from_mpirun;
+}
+
 bool is_under_mpirun(void)
 {
-    return NULL != getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+    return NULL != local_rank();
 }
 
 bool leads_host(void)
 {
-    const char *local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
-    return NULL == local_rank || 0 == strcmp(local_rank, "0");
+    const char *number = local_rank();
+    return NULL == number || 0 == strcmp(number, "0");
 }
 
 static void on_alarm(int number)
