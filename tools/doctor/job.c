@@ -11,8 +11,7 @@ enum {
 
 static int rank, size;
 
-/* NULL outside a job. A step of srun --mpi=pmix is one, unless it is a single task, as a shell is.
- */
+/* NULL outside a job. A step of srun --mpi=pmix is one, unless it has one task, as for a shell. */
 static const char *local_rank(void)
 {
     const char *from_mpirun = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
