@@ -22,7 +22,7 @@ static char timeout_message[200];
 
 /* By rank, as TEST_FIRST tests run before hosts are known. The last entry is for other jobs. */
 static _Atomic count_t *moved;
-static count_t carried_before;
+static count_t carried_before, arrived_before;
 static count_t total_crossed, total_carried;
 
 void verdict_fail(const char *file, int line, const char *format, ...)
@@ -76,6 +76,11 @@ static count_t carried_so_far(void)
            + sizeof(uint64_t) * counter("atomics");
 }
 
+static count_t arrived_so_far(void)
+{
+    return counter("receive_bytes") + counter("get_bytes");
+}
+
 void verdict_prove(void)
 {
     job_find_layout();
@@ -85,6 +90,10 @@ void verdict_prove(void)
     }
     MPI_Barrier(job.comm);
     count_t carried = carried_so_far() - carried_before;
+    /* Another job's counters are out of sight. If it reads our messages by RDMA and sends its own
+     * as datagrams, only what has arrived here shows them. */
+    count_t arrived = 0 < moved[job.size] ? arrived_so_far() - arrived_before : 0;
+    carried = arrived > carried ? arrived : carried;
     total_crossed = sum_over_ranks(crossed);
     total_carried = sum_over_ranks(carried);
     if (options.without_ib) {
@@ -119,7 +128,7 @@ static void begin(const test_t *test)
     running = test->name;
     failures_before = failures;
     note[0] = '\0';
-    total_crossed = total_carried = carried_before = 0;
+    total_crossed = total_carried = carried_before = arrived_before = 0;
     moved = calloc((size_t) job.size + 1, sizeof(*moved));
     REQUIRE(NULL != moved);
     set_alarm();
@@ -128,6 +137,7 @@ static void begin(const test_t *test)
     if (!(test->flags & TEST_FIRST)) {
         job_find_layout();
         carried_before = carried_so_far();
+        arrived_before = arrived_so_far();
         MPI_Barrier(job.comm);
     }
 }
