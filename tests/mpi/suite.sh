@@ -31,6 +31,7 @@ whole_suite() {
     [[ -z ${short_of_connections-} ]] || heap=() costs=(costs.locks)
     [[ ${CHECK_PML-} != ib ]] ||
         matching+=(matching.{truncation,buffered_restart}) racing=(matching.probe_race)
+    [[ -z ${cannot_spawn-} ]] || spawning=()
     # The launcher of 5.0.7 loses the addresses of children spawned across hosts, and fails when a
     # port accepts again. It does both with tcp too.
     if grep -q 'whether a BTL builds against Open MPI 5\.' "$BUILD/config.log"; then
