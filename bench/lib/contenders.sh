@@ -72,7 +72,7 @@ select_contender() {
     ucx)
         mca pml ucx osc ucx btl self pml_ucx_tls any pml_ucx_devices any
         settings+=(-x "UCX_NET_DEVICES=$device" -x UCX_LOG_LEVEL=info)
-        if [ "$testbed" = cluster ]; then
+        if [[ $testbed == cluster && $device != rxe* ]]; then
             settings+=(-x 'UCX_TLS=rc,self') # lets UCX use its accelerated rc_mlx5
         else
             settings+=(-x 'UCX_TLS=rc_v,self' -x UCX_UD_VERBS_ETH_DGID_CHECK=n)

@@ -18,7 +18,11 @@ print_report() {
     fi
 }
 
-# plot MEASURE Y_LABEL, if there is more than one size.
+has_plot() {
+    wanted "$1" && (($(sizes_of "$1" | wc -l) > 1))
+}
+
+# plot MEASURE Y_LABEL
 plot() {
     local contender present=()
     for contender in "${contenders[@]}"; do
@@ -26,7 +30,7 @@ plot() {
             present+=("$contender")
         fi
     done
-    if [[ ${#present[@]} != 0 && $(sizes_of "$1" | wc -l) -gt 1 ]]; then
+    if [ ${#present[@]} != 0 ] && has_plot "$1"; then
         (cd "$out" && gnuplot -c "$bench/lib/plot.gp" "$1" "$2" "${testbed_title^}" "${present[*]}")
     fi
 }

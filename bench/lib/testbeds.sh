@@ -16,8 +16,6 @@ describe_testbed() {
         testbed_title="two QEMU guests with Soft-$([ "$testbed" = rxe ] && echo RoCE || echo iWARP)"
         testbed_targets+=(pinned) testbed_measures+=(pinned)
         testbed_sweep=(8 512 32K 1M) testbed_seconds=0.3 testbed_full_rounds=3 testbed_settle=0
-        testbed_pause_ms=5 testbed_part_limit=10
-        testbed_messages=1000 testbed_bytes=$((12 << 20)) testbed_burst_bytes=$((4 << 20))
         device=${testbed}0:1 server_address=192.0.2.1
         ;;
     model)
@@ -35,6 +33,11 @@ describe_testbed() {
         testbed_measures+=(pinned startup) && testbed_targets=("${testbed_measures[@]}")
         ;;
     esac
+    # The kernel's software devices are slow, also between the hosts of a hostfile.
+    if [[ $device == rxe* || $device == siw* ]]; then
+        testbed_pause_ms=5 testbed_part_limit=10
+        testbed_messages=1000 testbed_bytes=$((12 << 20)) testbed_burst_bytes=$((4 << 20))
+    fi
 }
 
 on_rig() {
