@@ -61,6 +61,7 @@ add_case() {
     case $2 in
     *+*) flavour=${2#*+} ;;
     model:*) flavour=asan ;;
+    site) flavour=user ;; # a site's compiler may have warnings that ours lacks
     esac
     case ${2%+*} in
     rxe | siw) resources=' rig ' ;;

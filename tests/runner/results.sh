@@ -1,6 +1,8 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # the parts of tests/run-cases share their variables
-# Reports the results: on the terminal as they come, and as TAP and JUnit XML at the end.
+# Reports the results: on the terminal as they come, and at the end as TAP, as JUnit XML and as
+# the qualification's file.
 
+qualification=$root/qualification.md
 declare -A result_of seconds_of reason_of count=([passed]=0 [failed]=0 [skipped]=0)
 
 log_of() {
@@ -13,6 +15,10 @@ follow_log() {
     wait $!
 }
 
+qualifies() {
+    [[ " ${selected[*]} " == *' qualify/inventory@site '* ]]
+}
+
 # A path that cannot be written is found now, and no earlier run's results stay in it.
 open_results() {
     local file
@@ -20,6 +26,10 @@ open_results() {
     for file in "$tap_file" "$junit_file"; do
         [[ -z $file ]] || : >"$file" || die "Cannot write $file."
     done
+    qualifies || return 0
+    rm -f "$qualification"
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 9))' ||
+        die "The qualification needs Python 3.9 or later as python3."
 }
 
 # store_result NAME passed|failed|skipped SECONDS REASON
@@ -95,6 +105,15 @@ print_junit() {
     printf '</testsuite>\n</testsuites>\n'
 }
 
+write_qualification() {
+    local name
+    for name in "${selected[@]}"; do
+        print_record "$name" "${result_of[$name]}" "${seconds_of[$name]}" "$(log_of "$name")"
+    done | python3 -B -X utf8 "$TOP/tests/qualify/report" "$HOSTFILE" "$("$TOP/tools/version")" \
+        "$(ompi_info --version | sed -n 1p)" | printable >"$qualification"
+    echo "The results, without host names or addresses, are in $qualification"
+}
+
 # Fails if a case has failed.
 close_results() {
     local name summary="${count[passed]} passed, ${count[failed]} failed"
@@ -103,6 +122,7 @@ close_results() {
     for name in "${selected[@]}"; do
         [[ ${result_of[$name]} != failed ]] || echo "Failed: $name: $(log_of "$name")"
     done
+    if qualifies; then write_qualification; fi
     ((count[skipped] == 0)) || summary+=", ${count[skipped]} skipped"
     echo "$summary"
     ((count[failed] == 0))

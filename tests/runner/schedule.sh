@@ -8,6 +8,7 @@ declare -A pid_of=() start_of=() folder_of=()
 
 # The rig's cases are the longest chain, so they go first, one driver after the other. Cases that
 # run alone go last, when there is nothing to hold up. Within each group, slow cases go first.
+# The qualification keeps its order, so that the doctor speaks before a job fails.
 in_starting_order() {
     local name group guess
     for name; do
@@ -15,7 +16,9 @@ in_starting_order() {
         ! case_holds "$name" rig || group=1${testbed_of[$name]}
         ! case_holds "$name" machine || group=3$group
         [[ ${tier_of[$name]} == quick ]] || guess=100
-        echo "$group ${last_seconds[$name]:-$guess} $name"
+        guess=${last_seconds[$name]:-$guess}
+        [[ $name != qualify/*@site ]] || group=0 guess=0
+        echo "$group $guess $name"
     done | LC_ALL=C sort -s -k1,1 -k2,2nr | cut -d ' ' -f 3
 }
 
@@ -70,7 +73,7 @@ launch_case() {
     local testbed=${testbed_of[$1]} profile='' folder=${folder_of[$1]} work call
     case $testbed in
     rxe | siw) work=$RIG_DIR/share/work ;;
-    site) work=$root/work ;;
+    site) work=$root/site/work ;;
     *) work=$folder/work ;;
     esac
     [[ $testbed != model:* ]] || profile=${testbed#model:} testbed=model
