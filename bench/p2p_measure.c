@@ -9,6 +9,8 @@ enum {
     BATCHES = 5,
     /* Transports set up their fast paths after some tens of small messages. */
     WARM_UP_MESSAGES = 256,
+    /* Some work is done once in tens of small messages, and a batch should have its share. */
+    FEWEST_MESSAGES = 64,
     SMALL_MESSAGE = 16 << 10,
 };
 
@@ -92,6 +94,7 @@ static long calibrate(const pair_t *pair, const pattern_t *pattern, double secon
 {
     /* The first exchange connects and registers, so its time says nothing. */
     double messages = run_batch(pair, pattern, 1).messages;
+    long fewest = pair->size > SMALL_MESSAGE ? 1 : (long) (FEWEST_MESSAGES / messages);
     double half_as_many = INFINITY;
     for (long exchanges = 1;; exchanges *= 2) {
         batch_t batch = run_batch(pair, pattern, exchanges);
@@ -99,7 +102,8 @@ static long calibrate(const pair_t *pair, const pattern_t *pattern, double secon
         bool warm = pair->size > SMALL_MESSAGE || messages >= WARM_UP_MESSAGES;
         if (warm && batch.seconds >= seconds / 2) {
             /* This batch may have lost the processor for a while. */
-            return 1 + (long) ((double) exchanges * seconds / MIN(batch.seconds, 2 * half_as_many));
+            double fitting = (double) exchanges * seconds / MIN(batch.seconds, 2 * half_as_many);
+            return MAX(fewest, 1 + (long) fitting);
         }
         half_as_many = batch.seconds;
     }
