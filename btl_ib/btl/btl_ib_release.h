@@ -2,8 +2,8 @@
 #ifndef MCA_BTL_IB_RELEASE_H
 #define MCA_BTL_IB_RELEASE_H
 
-#define BTL_IB_RELEASE_MAJOR 0
-#define BTL_IB_RELEASE_MINOR 1
+#define BTL_IB_RELEASE_MAJOR 1
+#define BTL_IB_RELEASE_MINOR 0
 #define BTL_IB_RELEASE_PATCH 0
 
 /* The fields of a component that ompi_info shows as its version. */
