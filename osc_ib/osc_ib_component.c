@@ -111,6 +111,7 @@ static void start(void)
     const mca_btl_ib_core_t *core = &mca_osc_ib_core;
     mca_osc_ib_core = mca_btl_ib_core_or_lock();
     mca_osc_ib_pid = getpid();
+    mca_osc_ib_rejected = NULL;
     mca_osc_ib_apply_open();
     mca_osc_ib_relay_start(mca_osc_ib_on_message);
     if (mca_osc_ib_has_core()) {

@@ -10,6 +10,7 @@
 
 #include <sys/param.h>
 
+const mca_btl_ib_endpoint_t *mca_osc_ib_rejected;
 static const char misfit[] = "a message that does not fit the state of its window";
 
 BTL_IB_INLINE mca_osc_ib_outgoing_t begin_reply(mca_osc_ib_peer_t *origin, size_t size)
@@ -181,6 +182,10 @@ static const char *handle(mca_btl_ib_endpoint_t *from, uint8_t tag,
 
 void mca_osc_ib_on_message(mca_btl_ib_endpoint_t *from, uint8_t tag, void *message, size_t size)
 {
+    /* The replies to its later requests would be taken for that to the malformed one. */
+    if (OPAL_UNLIKELY(from == mca_osc_ib_rejected) && NULL != from) {
+        return;
+    }
     const char *objection = handle(from, tag, message, size);
     if (OPAL_LIKELY(NULL == objection)) {
         return;
@@ -189,5 +194,6 @@ void mca_osc_ib_on_message(mca_btl_ib_endpoint_t *from, uint8_t tag, void *messa
         mca_btl_ib_give_up("got a malformed message for a window; the hosts may have different "
                            "builds of ib.");
     }
+    mca_osc_ib_rejected = from;
     mca_osc_ib_core.reject(from, objection);
 }

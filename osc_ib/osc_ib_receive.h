@@ -7,5 +7,7 @@
 
 /* The handler of both tags, and of the relay. */
 mca_btl_ib_handler_t mca_osc_ib_on_message;
+/* The last peer that has sent a malformed message, or NULL. */
+extern const mca_btl_ib_endpoint_t *mca_osc_ib_rejected;
 
 #endif
