@@ -99,7 +99,8 @@ void mca_btl_ib_lose_device(mca_btl_ib_device_t *device, const char *why)
     mca_btl_ib_say_once_per_host("the adapter of port %s has failed (%s), and the job goes on with "
                                  "the others; see dmesg",
                                  port->name, why);
-    device->has_failed = device->stands_by = true;
+    device->stands_by = true;
+    device->has_failed = true;
     mca_btl_ib_cqs_retire(device);
     const char *lost = "the adapter has failed";
     uint32_t addresses = 0;

@@ -327,8 +327,9 @@ void mca_btl_ib_reconnect(mca_btl_ib_lane_t *lane, bool anew)
 
 void mca_btl_ib_notify(mca_btl_ib_peer_t *peer)
 {
-    if (0 == peer->connections || peer->gone || 0 == peer->host->pairing.path_count
-        || mca_btl_ib_is_self(peer)) {
+    /* A survey's trials count as connections, but have lanes of their own. */
+    if (0 == peer->connections || NULL == peer->lanes || peer->gone
+        || 0 == peer->host->pairing.path_count || mca_btl_ib_is_self(peer)) {
         return;
     }
     mca_btl_ib_lane_t *lane = &peer->lanes[BTL_IB_LANE_NOTICE];

@@ -218,8 +218,9 @@ bool mca_btl_ib_reaches_anchor(mca_btl_ib_peer_t *peer)
 bool mca_btl_ib_is_wrong_guess(const mca_btl_ib_connection_t *connection)
 {
     mca_btl_ib_peer_t *peer = connection->peer;
+    bool needs_anchor = BTL_IB_LANE_ATOMICS == connection->lane_index && mca_btl_ib_is_self(peer);
     return drawbacks_of(peer, mca_btl_ib_path_index(peer, connection->path)) >= DEAD
-           && find_best(peer, FOR_ANYTHING, 0).drawbacks < DEAD;
+           && find_best(peer, needs_anchor ? FOR_ANCHOR : FOR_ANYTHING, 0).drawbacks < DEAD;
 }
 
 bool mca_btl_ib_is_displaced(const mca_btl_ib_connection_t *connection)

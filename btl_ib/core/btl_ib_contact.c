@@ -35,19 +35,31 @@ bool mca_btl_ib_needs_first_contact(const mca_btl_ib_peer_t *peer)
            && 0 != strcmp(peer->host->name, mca_btl_ib_host()) && mca_btl_ib_owner.has_fallback();
 }
 
-/* Returns whether it is worth waiting on. */
-static bool wait_a_little(const mca_btl_ib_peer_t *peer, mca_btl_ib_time_t start)
+static void wait_a_little(mca_btl_ib_time_t start)
 {
-    mca_btl_ib_time_t waited = mca_btl_ib_now() - start;
     mca_btl_ib_leave();
-    if (waited < BTL_IB_MS) {
+    if (mca_btl_ib_now() - start < BTL_IB_MS) {
         sched_yield();
     } else {
         nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
     }
     mca_btl_ib_enter();
     mca_btl_ib_serve_in_place();
-    return waited < LONGEST_WAIT && is_undecided(peer) && !mca_btl_ib_peer_is_stopped(peer);
+}
+
+static bool is_worth_waiting_for(const mca_btl_ib_peer_t *peer, mca_btl_ib_time_t start)
+{
+    return mca_btl_ib_now() - start < LONGEST_WAIT && is_undecided(peer) && !peer->gone
+           && !mca_btl_ib_peer_is_stopped(peer) && !mca_btl_ib_has_answered(peer->host);
+}
+
+/* Even that of a stopped peer: it will read the question later, and may agree or refuse. */
+static void await_reply(const mca_btl_ib_peer_t *peer)
+{
+    mca_btl_ib_time_t start = mca_btl_ib_now();
+    while (BTL_IB_PEER_ASKED == mca_btl_ib_last_peer_status(peer) && is_undecided(peer)) {
+        wait_a_little(start);
+    }
 }
 
 /* Whether the peer runs, and yet answers on no path. */
@@ -59,7 +71,7 @@ static bool is_cut_off(mca_btl_ib_peer_t *peer)
         mca_btl_ib_flow_ask(endpoint);
     }
     mca_btl_ib_time_t start = mca_btl_ib_now(), running_since = 0;
-    while (wait_a_little(peer, start) && !peer->gone && !mca_btl_ib_has_answered(peer->host)) {
+    for (wait_a_little(start); is_worth_waiting_for(peer, start); wait_a_little(start)) {
         mca_btl_ib_time_t now = mca_btl_ib_now();
         if (!asks || now - start >= DATAGRAM_TIME) {
             mca_btl_ib_survey(peer);
@@ -105,14 +117,13 @@ void mca_btl_ib_make_first_contact(mca_btl_ib_peer_t *peer)
         return;
     }
     cabling->is_cut_off = true;
+    await_reply(peer); /* to an earlier question, which proposes nothing */
     if (!is_undecided(peer)) {
         return;
     }
     peer->we_propose = true;
-    mca_btl_ib_time_t start = mca_btl_ib_now();
     (void) mca_btl_ib_peer_status(peer, UINT64_MAX);
-    while (BTL_IB_PEER_ASKED == mca_btl_ib_last_peer_status(peer) && wait_a_little(peer, start)) {
-    }
+    await_reply(peer);
     if (is_undecided(peer)) {
         peer->is_declined = true;
         mca_btl_ib_peer_left(peer);

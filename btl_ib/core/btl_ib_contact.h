@@ -3,7 +3,7 @@
  * Open MPI chooses a peer's transport once, so this must be known before the peer is taken, which
  * is when its endpoint is given out. ob1 also needs both ends to choose alike. So a rank proposes
  * at the peer's TCP port that they decline each other, and the peer agrees unless it has taken that
- * rank already. In any doubt, as about a stopped peer, the pair stays with ib. */
+ * rank already. While it is in doubt whether a host is cut off, the pair stays with ib. */
 #ifndef MCA_BTL_IB_CONTACT_H
 #define MCA_BTL_IB_CONTACT_H
 

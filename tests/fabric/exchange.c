@@ -9,13 +9,16 @@
  * With overwrite:BYTES, rank 1 puts twice to the same place of rank 0, with a flush between.
  * These two need two ranks on one machine. With flood_stopped:MS, rank 0 is stopped for so long
  * while rank 1 sends to it. With lock_sleeper:0, rank 1 locks a window of rank 0, which is outside
- * MPI until that is done. */
+ * MPI until that is done.
+ * With greet_stopped:SECONDS, on one machine, rank 0 sends to each rank in turn while the last is
+ * stopped for so long, and says whether that send waited for it. */
 #include <mpi.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 static int rank, ranks;
@@ -222,6 +225,40 @@ static void flood_stopped(int ms)
     MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE);
 }
 
+static double machine_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double) now.tv_sec + (double) now.tv_nsec / 1e9;
+}
+
+static void greet_stopped(int seconds)
+{
+    double resumed = machine_time() + seconds;
+    if (ranks - 1 == rank) {
+        timer_t timer;
+        struct sigevent wake = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
+        const struct itimerspec once = {.it_value.tv_sec = seconds};
+        require(0 == timer_create(CLOCK_MONOTONIC, &wake, &timer)
+                    && 0 == timer_settime(timer, 0, &once, NULL) && 0 == raise(SIGSTOP),
+                "cannot stop for a while");
+    }
+    if (0 != rank) {
+        MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Send(&resumed, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD);
+        return;
+    }
+    double started = 0;
+    for (int peer = 1; peer < ranks; ++peer) {
+        MPI_Request request;
+        MPI_Isend(NULL, 0, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &request);
+        started = machine_time();
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Recv(&resumed, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+    printf("the last send started %s its peer went on\n", started < resumed ? "before" : "after");
+}
+
 static void lock_sleeper(void)
 {
     static volatile int flag;
@@ -266,6 +303,8 @@ int main(int argc, char **argv)
             overwrite(amount);
         } else if (0 == strcmp(argv[i], "flood_stopped")) {
             flood_stopped(amount);
+        } else if (0 == strcmp(argv[i], "greet_stopped")) {
+            greet_stopped(amount);
         } else if (0 == strcmp(argv[i], "lock_sleeper")) {
             lock_sleeper();
         } else {
