@@ -69,7 +69,8 @@ static const param_t params[] = {
     {SETTING(max_rings), NUMBER, "8", 0, BTL_IB_MAX_RINGS, NULL, OPAL_INFO_LVL_5,
      "Most peers, from 0 to 64, whose small messages come by RDMA write into a polled ring"},
     {SETTING(relaxed_ordering), SWITCH, "auto", 0, 1, NULL, OPAL_INFO_LVL_5,
-     "Whether the adapter may reorder its writes within a large message; auto is on for AMD"},
+     "Whether the adapter may reorder its writes within a large message or window; auto is on for "
+     "AMD"},
 };
 
 enum {

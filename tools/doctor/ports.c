@@ -119,6 +119,12 @@ static void list_ports(mca_btl_ib_discovery_t *discovery, const mca_btl_ib_ranki
             row->use = USED_BY_OTHER_RANKS;
             PUT(row->why, "btl_ib_max_rails is %d, and others are nearer or this rank's turn",
                 mca_btl_ib_settings.max_rails);
+        } else if (is_usable(port) && place < ranking->count
+                   && !mca_btl_ib_may_share_transfers(
+                       &port->addresses[0].wire,
+                       &discovery->ports[ranking->anchor].addresses[0].wire)) {
+            row->use = STANDS_BY;
+            PUT(row->why, "it is much slower than choice 1, or of another fabric");
         } else if (is_usable(port) && place < ranking->count) {
             row->use = STANDS_BY;
             PUT(row->why, "btl_ib_max_rails is %d, and other ports rank higher",
