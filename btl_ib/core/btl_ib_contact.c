@@ -37,8 +37,9 @@ bool mca_btl_ib_needs_first_contact(const mca_btl_ib_peer_t *peer)
 
 static void wait_a_little(mca_btl_ib_time_t start)
 {
+    bool has_just_begun = mca_btl_ib_now() - start < BTL_IB_MS;
     mca_btl_ib_leave();
-    if (mca_btl_ib_now() - start < BTL_IB_MS) {
+    if (has_just_begun) {
         sched_yield();
     } else {
         nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
