@@ -112,6 +112,7 @@ bool mca_btl_ib_fetch_record(opal_process_name_t name, void **bytes, size_t *siz
     int rc = fetch_first_key(name, bytes, size);
     if (0 == rc && rounds > 1 && OPAL_PROC_MY_NAME.jobid == name.jobid) {
         free(*bytes);
+        *bytes = NULL;
         OPAL_MODEX_RECV_STRING(rc, round_key, &name, bytes, size);
     }
     return 0 == rc && *size > sizeof(no_record);
