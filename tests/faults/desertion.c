@@ -25,12 +25,17 @@ static void talk(MPI_Comm comm, int peer)
     }
 }
 
+static void progress(void)
+{
+    int arrived;
+    MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &arrived, MPI_STATUS_IGNORE);
+    usleep(100);
+}
+
 static void progress_until_file(const char *name)
 {
     while (0 != access(name, F_OK)) {
-        int arrived;
-        MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &arrived, MPI_STATUS_IGNORE);
-        usleep(100);
+        progress();
     }
 }
 
@@ -49,15 +54,19 @@ static void outlive_child(char **argv)
         MPI_Comm_spawn(argv[0], argv + 1, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &family,
                        MPI_ERRCODES_IGNORE);
     }
-    talk(family, 0);
+    int other = getpid();
+    MPI_Sendrecv_replace(&other, 1, MPI_INT, 0, 0, 0, 0, family, MPI_STATUS_IGNORE);
     if (NULL == argv[2]) {
         MPI_Comm_disconnect(&family);
     } else if (!is_child) {
-        progress_until_file("deaf");
+        /* Until the child is gone, its service thread would acknowledge the message. */
+        while (0 == kill(other, 0)) {
+            progress();
+        }
         MPI_Send(&is_child, 1, MPI_INT, 0, 0, family);
     }
     if (is_child) {
-        _exit(leave_file("deaf"));
+        _exit(0);
     }
     progress_until_file("go-on");
 }
