@@ -70,6 +70,7 @@ struct ibv_qp *mca_btl_ib_create_with_inline(mca_btl_ib_device_t *device,
                                              uint32_t *granted)
 {
     static const uint32_t sizes[] = {256, 216, 128, 96, 80, 64, 48, 32, 0};
+    uint32_t known_ceiling = device->inline_ceiling;
     if (most > 0 && device->inline_ceiling > ABSURD_INLINE && !check_inline(device, wanted)) {
         most = 0;
     }
@@ -91,6 +92,8 @@ struct ibv_qp *mca_btl_ib_create_with_inline(mca_btl_ib_device_t *device,
             ceiling = sizes[i];
         }
     }
+    /* A device may refuse this type of queue pair altogether, as MANA does UD. */
+    device->inline_ceiling = known_ceiling;
     return NULL;
 }
 
