@@ -20,7 +20,7 @@ enum {
     GRH_SIZE = 40,           /* precedes every datagram, whether it had one or not */
     BUFFER_HEADROOM = 64,    /* so that the datagram itself starts a cache line */
     QKEY = 0x69624d44,       /* the top bit needs privilege */
-    QUEUE_BYTES = 128 << 10, /* that the adapter locks for the queues, at most */
+    QUEUE_BYTES = 160 << 10, /* that the adapter locks for the queues, at most */
     STANDBY_QUEUE_BYTES = 40 << 10,
 };
 
