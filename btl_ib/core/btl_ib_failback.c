@@ -64,6 +64,18 @@ static mca_btl_ib_time_t pause_of(const mca_btl_ib_cabling_t *cabling, bool answ
     return MIN(MAX(pause, SHORTEST_PAUSE), LONGEST_PAUSE);
 }
 
+/* On iWARP an attempt cannot be withdrawn, and MPI_Finalize has to wait for its end. */
+static bool has_attempt_out(const mca_btl_ib_cabling_t *cabling)
+{
+    const mca_btl_ib_connection_t *connection;
+    LIST_FOREACH (connection, &mca_btl_ib_parked, parked) {
+        if (cabling == connection->peer->host->cabling) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Returns whether any path is missed. */
 static bool check(mca_btl_ib_cabling_t *cabling, mca_btl_ib_time_t now)
 {
@@ -75,7 +87,8 @@ static bool check(mca_btl_ib_cabling_t *cabling, mca_btl_ib_time_t now)
             answers |= mca_btl_ib_is_proven(witness->host, i);
         }
     }
-    if (misses && 0 != cabling->next_check) {
+    if (misses && 0 != cabling->next_check
+        && (answers || cabling->has_lost || !has_attempt_out(cabling))) {
         mca_btl_ib_check_missed_paths(witness);
     }
     cabling->next_check = now + pause_of(cabling, answers, now);
