@@ -8,6 +8,7 @@
 #include "btl_ib/connect/btl_ib_survey.h"
 #include "btl_ib/core/btl_ib_lookup.h"
 #include "btl_ib/core/btl_ib_service.h"
+#include "btl_ib/memory/btl_ib_shortage.h"
 #include "btl_ib/messages/btl_ib_endpoint.h"
 #include "btl_ib/messages/btl_ib_flow.h"
 
@@ -98,15 +99,25 @@ static bool is_cut_off(mca_btl_ib_peer_t *peer)
 static void warn(const mca_btl_ib_peer_t *peer)
 {
     mca_btl_ib_explain("no path to rank %u: none answers", peer->name.vpid);
-    /* If both ends have proposed, one speaks for both. */
-    if ((mca_btl_ib_leads(peer) || !peer->it_proposes) && mca_btl_ib_is_first_to_say("tcp")) {
-        mca_btl_ib_text_t name = {0};
-        mca_btl_ib_append_peer(&name, peer);
-        mca_btl_ib_say(
-            "host %s rank %u reaches %s by none of its RDMA ports, so such pairs of ranks "
-            "use tcp, which is slower. Run btl-ib-doctor on both hosts.",
-            mca_btl_ib_host(), OPAL_PROC_MY_NAME.vpid, name.text);
+    mca_btl_ib_cause_t refusal = mca_btl_ib_survey_refusal();
+    /* If both ends have proposed, one speaks for both, but a shortage is known only here. */
+    if ((NULL == refusal.what && !mca_btl_ib_leads(peer) && peer->it_proposes)
+        || !mca_btl_ib_is_first_to_say("tcp")) {
+        return;
     }
+    mca_btl_ib_text_t line = {0};
+    mca_btl_ib_append(&line, "reaches ");
+    mca_btl_ib_append_peer(&line, peer);
+    mca_btl_ib_append(&line, " by none of its RDMA ports, so such pairs of ranks use tcp, which is "
+                             "slower. ");
+    if (NULL == refusal.what) {
+        mca_btl_ib_append(&line, "Run btl-ib-doctor on both hosts.");
+    } else {
+        mca_btl_ib_append_cause(&line, refusal);
+        mca_btl_ib_append(&line, ". ");
+        mca_btl_ib_append_shortage(&line, mca_btl_ib_last_shortage(), "this rank");
+    }
+    mca_btl_ib_say("host %s rank %u %s", mca_btl_ib_host(), OPAL_PROC_MY_NAME.vpid, line.text);
 }
 
 void mca_btl_ib_make_first_contact(mca_btl_ib_peer_t *peer)
