@@ -56,6 +56,7 @@ static void try_again_later(mca_btl_ib_lane_t *lane, mca_btl_ib_failure_t failur
                        failure.port->name, why.text);
     if (failure.detail <= lane->failure.detail) {
         lane->failure = failure;
+        lane->failure.time = mca_btl_ib_now();
     }
     lane->tries += lane->tries < UINT8_MAX;
     lane->next_try = mca_btl_ib_now() + MIN(FIRST_PAUSE << MIN(lane->tries, 10), LONGEST_PAUSE);

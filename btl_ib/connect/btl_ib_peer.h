@@ -17,6 +17,7 @@ typedef struct {
     mca_btl_ib_cause_t cause;
     const mca_btl_ib_port_t *port;
     mca_btl_ib_shortage_t shortage; /* if the cause is ENOMEM */
+    mca_btl_ib_time_t time;
     bool at_peer;
     enum {
         BTL_IB_FULL_DETAIL,

@@ -152,8 +152,10 @@ static void on_datagram_timeout(mca_btl_ib_endpoint_t *endpoint)
         return;
     }
     const mca_btl_ib_flow_t *flow = endpoint->flow;
+    /* A shortage explains the silence only if the peer has told of it meanwhile. */
+    bool peer_has_told = lane->failure.at_peer && lane->failure.time >= flow->silent_since;
     if (NULL == lane->failure.cause.what || BTL_IB_FULL_DETAIL != lane->failure.detail
-        || ENOMEM == lane->failure.cause.error) {
+        || (ENOMEM == lane->failure.cause.error && !peer_has_told)) {
         lane->failure = (mca_btl_ib_failure_t){
             .cause = {0 != flow->error ? "ibv_create_ah" : "no answer", flow->error},
             .port = mca_btl_ib_port_of(flow->route.qp->address)};
