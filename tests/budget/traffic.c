@@ -76,14 +76,11 @@ static void ping_pong(int peer, int count)
 /* Returns when rank 0 has exchanged so many messages with its peer and sent no datagram. */
 static void talk_until_connected(int peer)
 {
-    count_t connections = counter("connections");
     for (int is_connected = 0; !is_connected && (0 == job.rank || peer == job.rank);) {
         count_t before = counter("datagrams");
         ping_pong(peer, 100);
         if (0 == job.rank) {
-            /* Under steady faults, no connection may last for a whole round. */
-            is_connected = counter("datagrams") - before < 10
-                           || (argument("faulty") && counter("connections") > connections);
+            is_connected = counter("datagrams") - before < 10;
             MPI_Send(&is_connected, 1, MPI_INT, peer, 1, job.comm);
         } else {
             MPI_Recv(&is_connected, 1, MPI_INT, 0, 1, job.comm, MPI_STATUS_IGNORE);
@@ -92,21 +89,36 @@ static void talk_until_connected(int peer)
 }
 
 /* For three ranks with a budget of one. Rank 2 gets rank 1's connection, but not while rank 1 is as
- * busy. With faulty=1, connections may also come and go for other reasons. */
+ * busy. */
 static void busiest(void)
 {
     talk_until_connected(1);
-    for (int round = 0; round < (argument("faulty") ? 5 : 50); ++round) {
+    for (int round = 0; round < 50; ++round) {
         ping_pong(1, 100);
         ping_pong(2, 100);
     }
-    bool is_exact = 0 == job.rank && !argument("faulty");
-    EXPECT(!is_exact || 0 == counter("closed_connections"), "a busy connection was closed");
+    EXPECT(0 != job.rank || 0 == counter("closed_connections"), "a busy connection was closed");
     talk_until_connected(2);
     ping_pong(1, 100);
-    EXPECT(!is_exact || (1 == counter("closed_connections") && 2 == counter("connections")),
+    EXPECT(0 != job.rank || (1 == counter("closed_connections") && 2 == counter("connections")),
            "%llu connections were made, and %llu closed", counter("connections"),
            counter("closed_connections"));
+}
+
+/* The same under faults, where a lost connection can pass to the other peer without being closed.
+ * So the two peers take turns until one has displaced the other. */
+static void displace(void)
+{
+    enum { TURN = 10000 }; /* more exchanges than it takes to earn a connection */
+    for (int peer = 1, has_closed = 0; !has_closed; peer = 3 - peer) {
+        for (int done = 0; done < TURN && !has_closed; done += 100) {
+            ping_pong(peer, 100);
+            has_closed = counter("closed_connections") > 0;
+            MPI_Bcast(&has_closed, 1, MPI_INT, 0, job.comm);
+        }
+    }
+    ping_pong(1, 100);
+    ping_pong(2, 100);
 }
 
 /* All send `count` messages of `size` to rank 0. */
@@ -130,6 +142,7 @@ static const test_t tests[] = {
     {"first_all_to_all", first_all_to_all, TEST_FIRST},
     {"all_to_all", all_to_all, TEST_FIRST},
     {"busiest", busiest, TEST_FIRST},
+    {"displace", displace, TEST_FIRST},
     {"incast", incast, 0},
     {NULL, NULL, 0},
 };
