@@ -257,7 +257,7 @@ void mca_btl_ib_connection_release(mca_btl_ib_connection_t *connection)
 {
     if (BTL_IB_CLOSED != connection->state) {
         connection->state = BTL_IB_CLOSED;
-        mca_btl_ib_budget.draining -= NULL != connection->qp.verbs;
+        mca_btl_ib_budget.draining -= mca_btl_ib_qp_is_in_budget(&connection->qp);
         if (0 == --connection->peer->connections) {
             mca_btl_ib_announce_peer(connection->peer);
         }
@@ -322,7 +322,7 @@ static void drop(mca_btl_ib_connection_t *connection, mca_btl_ib_cause_t cause)
     if (connection->established && BTL_IB_LANE_MESSAGES == connection->lane_index) {
         LIST_REMOVE(connection, in_holders);
     }
-    mca_btl_ib_budget.draining += NULL != connection->qp.verbs;
+    mca_btl_ib_budget.draining += mca_btl_ib_qp_is_in_budget(&connection->qp);
     mca_btl_ib_time_t now = mca_btl_ib_now();
     if (connection->established) {
         discount_lifetime(connection->lane, now - connection->since);

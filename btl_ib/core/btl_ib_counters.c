@@ -43,7 +43,7 @@ static const counter_t counters[] = {
     {TOTALS(registrations), TOTAL, "Memory registrations, one per device"},
     {TOTALS(receive_shortages), TOTAL,
      "Bursts that used up, or nearly, the shared receive buffers"},
-    {TOTALS(queue_pairs), LEVEL, "Reliable queue pairs that exist now"},
+    {TOTALS(queue_pairs), LEVEL, "Queue pairs that connections hold now"},
     {TOTALS(pinned_bytes), LEVEL, "Bytes registered now, counted once per device"},
 };
 

@@ -145,7 +145,7 @@ static int initialise(mca_btl_ib_qp_t *qp, mca_btl_ib_cause_t *cause)
 
 static void count(const mca_btl_ib_qp_t *qp, int change)
 {
-    mca_btl_ib_fabric.totals.queue_pairs += change;
+    mca_btl_ib_fabric.totals.queue_pairs += mca_btl_ib_qp_is_in_budget(qp) ? change : 0;
     mca_btl_ib_port_of(qp->address)->device->queue_pairs += change;
     mca_btl_ib_count_queue_bytes(change * queue_bytes(qp->send_depth));
     if (BTL_IB_QP_MESSAGES == qp->role) {

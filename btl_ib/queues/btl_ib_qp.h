@@ -20,6 +20,12 @@ typedef struct {
     uint32_t send_depth, own_receives, max_inline;
 } mca_btl_ib_qp_t;
 
+/* A notice lasts for a moment, and must not keep a connection waiting or have one closed. */
+static inline bool mca_btl_ib_qp_is_in_budget(const mca_btl_ib_qp_t *qp)
+{
+    return NULL != qp->verbs && BTL_IB_QP_NOTICE != qp->role;
+}
+
 /* What the two ends have agreed. */
 typedef struct {
     struct ibv_ah_attr route;

@@ -155,11 +155,11 @@ int mca_btl_ib_qp_create(mca_btl_ib_qp_t *qp, const mca_btl_ib_local_address_t *
         return -1;
     }
     *qp = (mca_btl_ib_qp_t){
-        .verbs = malloc(sizeof(*qp->verbs)), .address = address, .send_depth = 4};
+        .verbs = malloc(sizeof(*qp->verbs)), .address = address, .role = role, .send_depth = 4};
     *qp->verbs
         = (struct ibv_qp){.context = &context, .qp_context = owner, .qp_num = ++last_qp_number};
     qp->own_receives = BTL_IB_QP_MESSAGES == role && !may_share_receives ? 16 : 0;
-    ++mca_btl_ib_fabric.totals.queue_pairs;
+    mca_btl_ib_fabric.totals.queue_pairs += mca_btl_ib_qp_is_in_budget(qp);
     return 0;
 }
 
@@ -170,7 +170,7 @@ void mca_btl_ib_qp_halt(mca_btl_ib_qp_t *qp)
 
 void mca_btl_ib_qp_destroy(mca_btl_ib_qp_t *qp)
 {
-    mca_btl_ib_fabric.totals.queue_pairs -= NULL != qp->verbs;
+    mca_btl_ib_fabric.totals.queue_pairs -= mca_btl_ib_qp_is_in_budget(qp);
     free(qp->verbs);
 }
 
