@@ -109,9 +109,9 @@ static void busiest(void)
  * So the two peers take turns until one has displaced the other. */
 static void displace(void)
 {
-    enum { TURN = 10000 }; /* more exchanges than it takes to earn a connection */
+    const int turn = 10000; /* more exchanges than it takes to earn a connection */
     for (int peer = 1, has_closed = 0; !has_closed; peer = 3 - peer) {
-        for (int done = 0; done < TURN && !has_closed; done += 100) {
+        for (int done = 0; done < turn && !has_closed; done += 100) {
             ping_pong(peer, 100);
             has_closed = counter("closed_connections") > 0;
             MPI_Bcast(&has_closed, 1, MPI_INT, 0, job.comm);

@@ -32,10 +32,21 @@ static void large_messages_are_not_copied(void)
     EXPECT(0 != job.rank || direct >= crossed, "RDMA moved %llu of %llu bytes", direct, crossed);
 }
 
+/* A job's first messages go by datagram, which registers neither buffer. */
+static void shift_until_read(unsigned char *out, unsigned char *in, size_t size, int id)
+{
+    for (int tries = 0, waits = 1; waits && tries < 200; tries++) {
+        count_t before = counter("get_bytes");
+        shift_buffers(out, in, size, 0, id);
+        waits = job_is_remote(job_layout.previous) && before == counter("get_bytes");
+        MPI_Allreduce(MPI_IN_PLACE, &waits, 1, MPI_INT, MPI_LOR, job.comm);
+    }
+}
+
 static void expect_reuse(unsigned char *out, unsigned char *in, size_t size)
 {
     const int count = 20;
-    shift_buffers(out, in, size, 0, count);
+    shift_until_read(out, in, size, count);
     count_t made = counter("registrations");
     for (int id = 0; id < count; id++) {
         shift_buffers(out, in, size, 0, id);
