@@ -148,6 +148,13 @@ void mca_btl_ib_on_request(mca_btl_ib_request_t *request)
         mca_btl_ib_connection_drop(lane->connection,
                                    (mca_btl_ib_cause_t){"the peer's request wins", 0});
     }
+    /* The peer has finished its close first. Only a lost connection's successor may exceed the
+     * budget, so this one has to find room like any other. */
+    if (BTL_IB_DO_ACCEPT == verdict && NULL != lane->connection
+        && lane->connection->closing.fin_sent) {
+        mca_btl_ib_connection_drop(lane->connection,
+                                   (mca_btl_ib_cause_t){"the peer has reconnected", 0});
+    }
     if (BTL_IB_DO_ACCEPT == verdict && !mca_btl_ib_budget_allows(lane, heard->is_needed)) {
         reject(request, BTL_IB_REJECTED_FULL, 0);
         peer->needs_room = heard->is_needed && BTL_IB_LANE_MESSAGES == heard->lane;
