@@ -92,7 +92,7 @@ static void *unmap(void *pages)
  * shares one core with the monitor, which runs only when that core has nothing else to do. */
 static void send_before_munmap_returns(void)
 {
-    unsigned char *pages = map_pages(3 * SIZE), *out = pages + SIZE, *in = map_pages(SIZE);
+    unsigned char *pages = map_pages_apart(3 * SIZE), *out = pages + SIZE, *in = map_pages(SIZE);
     shift_buffers(out, in, SIZE, 0, 0);
     cpu_set_t core;
     CPU_ZERO(&core);

@@ -16,11 +16,17 @@
 #define SIZE   (256 * KIB)
 #define ROUNDS 6
 
-static void map_at(unsigned char *address, size_t size)
+static void map_at(unsigned char *address, size_t size, int how)
 {
-    REQUIRE(address
-            == mmap(address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-                    -1, 0));
+    REQUIRE(
+        address
+        == mmap(address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | how, -1, 0));
+}
+
+/* Not MAP_FIXED, which the hooks would hear, and which would replace another thread's mapping. */
+static void fill_hole(unsigned char *address, size_t size)
+{
+    map_at(address, size, MAP_FIXED_NOREPLACE);
 }
 
 static void shift_and_expect_registration(void *out, void *in, int id)
@@ -39,7 +45,7 @@ static void discard(unsigned char *buffer)
 
 static void shift_while_replacing(void (*replace_pages)(unsigned char *buffer))
 {
-    unsigned char *out = map_pages(SIZE), *in = map_pages(SIZE);
+    unsigned char *out = map_pages_apart(SIZE), *in = map_pages_apart(SIZE);
     for (int id = 0; id < ROUNDS; id++) {
         shift_and_expect_registration(out, in, id);
         replace_pages(out);
@@ -52,35 +58,32 @@ static void shift_while_replacing(void (*replace_pages)(unsigned char *buffer))
 static void unmap_all(unsigned char *buffer)
 {
     REQUIRE(0 == munmap(buffer, SIZE));
-    map_at(buffer, SIZE);
+    fill_hole(buffer, SIZE);
 }
 
 static void unmap_middle(unsigned char *buffer)
 {
     REQUIRE(0 == munmap(buffer + SIZE / 2, SIZE / 4));
-    map_at(buffer + SIZE / 2, SIZE / 4);
+    fill_hole(buffer + SIZE / 2, SIZE / 4);
 }
 
 static void move_away(unsigned char *buffer)
 {
     unsigned char *elsewhere = map_pages(SIZE);
     REQUIRE(elsewhere == mremap(buffer, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere));
-    map_at(buffer, SIZE);
+    fill_hole(buffer, SIZE);
     munmap(elsewhere, SIZE);
 }
 
 static void unmap_directly(unsigned char *buffer)
 {
     REQUIRE(0 == syscall(SYS_munmap, buffer, SIZE));
-    /* Not MAP_FIXED, which the hooks would hear. */
-    REQUIRE(buffer
-            == mmap(buffer, SIZE, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));
+    fill_hole(buffer, SIZE);
 }
 
 static void map_over(unsigned char *buffer)
 {
-    map_at(buffer, SIZE);
+    map_at(buffer, SIZE, MAP_FIXED);
 }
 
 /* Direct calls, because the hooks of Open MPI and UCX mishandle some arguments of mremap. */
@@ -123,7 +126,7 @@ static void attach_over(unsigned char *buffer)
 
 static void attach_over_middle(unsigned char *buffer)
 {
-    map_at(buffer, SIZE);
+    map_over(buffer);
     shift_buffers(buffer, buffer + SIZE / 2, SIZE / 2, 0, 0);
     attach_at(buffer + SIZE / 4, SIZE / 2);
     shift_buffers(buffer, buffer + SIZE / 2, SIZE / 2, 0, 1);
@@ -132,13 +135,13 @@ static void attach_over_middle(unsigned char *buffer)
 /* A transfer from other pages of the new mapping must not vouch for the old registration. */
 static void after_unreported_replacement(void)
 {
-    unsigned char *pages = map_pages(4 * SIZE);
+    unsigned char *pages = map_pages_apart(4 * SIZE);
     for (int id = 0; id < ROUNDS; id++) {
         shift_and_expect_registration(pages + 2 * SIZE, pages + 3 * SIZE, id);
         shift_and_expect_registration(pages, pages + SIZE, id + ROUNDS);
         attach_at(pages, 4 * SIZE);
         REQUIRE(0 == shmdt(pages));
-        map_at(pages, 4 * SIZE);
+        fill_hole(pages, 4 * SIZE);
     }
     munmap(pages, 4 * SIZE);
 }
@@ -296,7 +299,7 @@ static void beside_message_in_flight(void)
 {
     unsigned char *in = map_pages(2 * SIZE);
     for (int id = 0; id < 3 * ROUNDS; id += 3) {
-        unsigned char *out = map_pages(2 * SIZE);
+        unsigned char *out = map_pages_apart(2 * SIZE);
         unsigned char *kept = out + id % 2 * SIZE, *released = out + (1 - id % 2) * SIZE;
         MPI_Request request;
         shift_buffers(out, in, 2 * SIZE, 0, id);
@@ -314,7 +317,7 @@ static void beside_message_in_flight(void)
 /* The program is at fault, but other transports let it pass. Messages then reuse the address. */
 static void before_window_is_freed(void)
 {
-    unsigned char *pages = map_pages(2 * SIZE);
+    unsigned char *pages = map_pages_apart(2 * SIZE);
     MPI_Win window;
     MPI_Win_create(pages, 2 * SIZE, 1, MPI_INFO_NULL, job.comm, &window);
     shift_buffers(pages, pages + SIZE, SIZE, 0, 0);

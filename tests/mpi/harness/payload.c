@@ -107,3 +107,13 @@ unsigned char *map_pages(size_t size)
     REQUIRE(MAP_FAILED != pages);
     return pages;
 }
+
+/* The kernel fills the first gap that fits, from either end. With a wide gap on each side, it will
+ * not give a hole in these pages to another thread, such as one that is making a connection. */
+unsigned char *map_pages_apart(size_t size)
+{
+    const size_t gap = 32 * MIB;
+    unsigned char *pages = map_pages(gap + size + gap) + gap;
+    REQUIRE(0 == munmap(pages - gap, gap) && 0 == munmap(pages + size, gap));
+    return pages;
+}

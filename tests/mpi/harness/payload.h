@@ -20,6 +20,8 @@ void buffer_free(unsigned char *data, size_t size);
 void *allocate(size_t count, size_t size);
 /* Fresh anonymous pages. */
 unsigned char *map_pages(size_t size);
+/* The same, for pages that will be unmapped and mapped again at their address. */
+unsigned char *map_pages_apart(size_t size);
 
 /* Repeatable from --seed and the arguments, so both ends of a message can work it out. */
 uint64_t random_value(int sender, int id);
