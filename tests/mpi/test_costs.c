@@ -38,8 +38,8 @@ static void shift_until_read(unsigned char *out, unsigned char *in, size_t size,
     for (int tries = 0, waits = 1; waits && tries < 200; tries++) {
         count_t before = counter("get_bytes");
         shift_buffers(out, in, size, 0, id);
-        waits = job_is_remote(job_layout.previous) && before == counter("get_bytes");
-        MPI_Allreduce(MPI_IN_PLACE, &waits, 1, MPI_INT, MPI_LOR, job.comm);
+        bool was_copied = job_is_remote(job_layout.previous) && before == counter("get_bytes");
+        waits = 0 != max_over_ranks(was_copied);
     }
 }
 
