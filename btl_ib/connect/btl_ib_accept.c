@@ -47,15 +47,27 @@ static void reject(mca_btl_ib_request_t *request, int reason, int error)
     }
 }
 
+/* Returns whether the budget allows the request, which then has the lane to itself. */
+static bool make_room(mca_btl_ib_lane_t *lane, bool is_needed)
+{
+    mca_btl_ib_connection_t *old = lane->connection;
+    /* Only the successor of a lost connection inherits its place in the budget. */
+    bool was_lost = NULL != old && old->established && !old->closing.fin_sent;
+    if (was_lost && !mca_btl_ib_budget_allows(lane, is_needed)) {
+        return false;
+    }
+    if (NULL != old) {
+        const char *why = old->established ? "the peer has reconnected" : "the peer's request wins";
+        mca_btl_ib_connection_drop(old, (mca_btl_ib_cause_t){why, 0});
+    }
+    return was_lost || mca_btl_ib_budget_allows(lane, is_needed);
+}
+
 static int accept_request(mca_btl_ib_request_t *request, mca_btl_ib_lane_t *lane,
                           mca_btl_ib_cause_t *cause)
 {
     const mca_btl_ib_handshake_t *heard = &request->handshake;
     const mca_btl_ib_listener_t *listener = request->listener;
-    if (NULL != lane->connection) {
-        mca_btl_ib_connection_drop(lane->connection,
-                                   (mca_btl_ib_cause_t){"the peer has reconnected", 0});
-    }
     mca_btl_ib_path_t path = {listener - mca_btl_ib_listeners.at, heard->address};
     mca_btl_ib_connection_t *connection
         = mca_btl_ib_connection_create(lane, path, false, 0 == heard->credits, cause);
@@ -144,18 +156,7 @@ void mca_btl_ib_on_request(mca_btl_ib_request_t *request)
     mca_btl_ib_verdict_t verdict
         = mca_btl_ib_judge_request(&lane->attempts, heard->attempt, standing_of(lane));
     mca_btl_ib_cause_t cause;
-    if (BTL_IB_DO_ACCEPT == verdict && NULL != lane->connection && !lane->connection->established) {
-        mca_btl_ib_connection_drop(lane->connection,
-                                   (mca_btl_ib_cause_t){"the peer's request wins", 0});
-    }
-    /* The peer has finished its close first. Only a lost connection's successor may exceed the
-     * budget, so this one has to find room like any other. */
-    if (BTL_IB_DO_ACCEPT == verdict && NULL != lane->connection
-        && lane->connection->closing.fin_sent) {
-        mca_btl_ib_connection_drop(lane->connection,
-                                   (mca_btl_ib_cause_t){"the peer has reconnected", 0});
-    }
-    if (BTL_IB_DO_ACCEPT == verdict && !mca_btl_ib_budget_allows(lane, heard->is_needed)) {
+    if (BTL_IB_DO_ACCEPT == verdict && !make_room(lane, heard->is_needed)) {
         reject(request, BTL_IB_REJECTED_FULL, 0);
         peer->needs_room = heard->is_needed && BTL_IB_LANE_MESSAGES == heard->lane;
         mca_btl_ib_announce_peer(peer);
