@@ -45,7 +45,6 @@ typedef struct survey {
 
 static LIST_HEAD(, survey) surveys;
 static int trials_out;
-static mca_btl_ib_cause_t refusal;
 
 static int path_of(const trial_t *trial)
 {
@@ -60,13 +59,21 @@ static void end_trial(trial_t *trial)
     }
 }
 
+static void note_refusal(const trial_t *trial, mca_btl_ib_cause_t cause)
+{
+    if (ENOMEM == cause.error) {
+        trial->survey->peer->host->cabling->refusal
+            = (mca_btl_ib_failure_t){.cause = cause, .shortage = mca_btl_ib_last_shortage()};
+    }
+}
+
 static void transmit(trial_t *trial)
 {
     mca_btl_ib_connection_t *connection = trial->lane.connection;
     mca_btl_ib_cause_t cause;
     if (0 != mca_btl_ib_listener_of(connection)->method->request(connection, &cause)) {
         trial->is_moot = ENOMEM == cause.error;
-        refusal = trial->is_moot ? cause : refusal;
+        note_refusal(trial, cause);
         end_trial(trial);
     }
 }
@@ -83,8 +90,8 @@ static void start_trial(trial_t *trial)
         ++trials_out;
         mca_btl_ib_connection_prepare_request(trial->lane.connection);
         transmit(trial);
-    } else if (ENOMEM == cause.error) {
-        refusal = cause;
+    } else {
+        note_refusal(trial, cause);
     }
 }
 
@@ -101,7 +108,7 @@ static void start(mca_btl_ib_peer_t *peer, bool is_check)
         return; /* the paths are still tried one by one */
     }
     *survey = (survey_t){.peer = peer, .is_check = is_check};
-    refusal = (mca_btl_ib_cause_t){0};
+    peer->host->cabling->refusal = (mca_btl_ib_failure_t){0};
     for (int i = 0; i < paths; ++i) {
         if (!is_check || mca_btl_ib_is_missed(peer, i)) {
             trial_t *trial = &survey->trials[survey->count++];
@@ -160,11 +167,6 @@ void mca_btl_ib_doubt_path(mca_btl_ib_peer_t *peer, int path, mca_btl_ib_time_t 
 void mca_btl_ib_check_missed_paths(mca_btl_ib_peer_t *peer)
 {
     start(peer, true);
-}
-
-mca_btl_ib_cause_t mca_btl_ib_survey_refusal(void)
-{
-    return refusal;
 }
 
 mca_btl_ib_connection_t *mca_btl_ib_survey_awaiting(const mca_btl_ib_handshake_t *reply)

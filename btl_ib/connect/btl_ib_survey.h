@@ -15,8 +15,6 @@ void mca_btl_ib_survey(mca_btl_ib_peer_t *peer);
 void mca_btl_ib_doubt_path(mca_btl_ib_peer_t *peer, int path, mca_btl_ib_time_t silence);
 /* Tries the paths that are missed, and restores those that have kept answering for long enough. */
 void mca_btl_ib_check_missed_paths(mca_btl_ib_peer_t *peer);
-/* What kept this rank from trying a path in its latest survey. `what` is NULL if nothing did. */
-mca_btl_ib_cause_t mca_btl_ib_survey_refusal(void);
 
 /* The trial that awaits this reply, if any. */
 mca_btl_ib_connection_t *mca_btl_ib_survey_awaiting(const mca_btl_ib_handshake_t *reply);
