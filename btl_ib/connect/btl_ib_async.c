@@ -52,6 +52,7 @@ static void drop_connections(uint32_t addresses, const char *why)
         for (int i = 0; i < BTL_IB_ALL_LANES; ++i) {
             mca_btl_ib_connection_t *connection = mca_btl_ib_connection_on(peer, i);
             if (NULL != connection && (addresses >> connection->path.local & 1)) {
+                connection->lost_unnoticed = NULL == connection->qp.address->lost;
                 mca_btl_ib_on_error(connection, (mca_btl_ib_cause_t){why, 0});
             }
         }

@@ -26,6 +26,7 @@ struct mca_btl_ib_connection {
     mca_btl_ib_path_t path;
     bool initiator;       /* this end sent the request, and then the ready-to-use packet */
     bool established;     /* the handshake was completed */
+    bool lost_unnoticed;  /* its port was changed, which the peer cannot see */
     bool was_closed;      /* it was dropped on purpose, so it is no loss */
     bool suspect;         /* its path has been given up: start no atomic on it */
     uint8_t peer_credits; /* 0 if the peer receives on an SRQ */

@@ -69,6 +69,11 @@ static void on_loss(mca_btl_ib_connection_t *connection)
     if (BTL_IB_LANE_MESSAGES != connection->lane_index) {
         mca_btl_ib_note_loss(connection);
         mca_btl_ib_lane_on_loss(connection);
+        /* Even if idle here: the peer would post on its end until its retries ran out. */
+        if (connection->lost_unnoticed && !connection->was_closed
+            && !mca_btl_ib_lane_is_one_way(peer, connection->lane_index)) {
+            mca_btl_ib_connect(peer, connection->lane_index, true);
+        }
         return;
     }
     if (peer->is_parting) {

@@ -5,7 +5,7 @@
  * a few with each again. With sleep:SECONDS, every rank does that.
  * With tickets:COUNT, every rank draws so many numbers from each by fetch-and-add.
  * With paced:COUNT, all exchange 256 KiB so often, 50 ms apart. With paced_puts:COUNT, they put as
- * much into a window that lasts throughout.
+ * much into a window that lasts throughout. With paced_one_way:COUNT, only rank 1 sends, to rank 0.
  * With overwrite:BYTES, rank 1 puts twice to the same place of rank 0, with a flush between.
  * These two need two ranks on one machine. With flood_stopped:MS, rank 0 is stopped for so long
  * while rank 1 sends to it. With lock_sleeper:0, rank 1 locks a window of rank 0, which is outside
@@ -136,6 +136,21 @@ static void exchange_paced(int count)
 {
     for (int i = 0; i < count; ++i) {
         exchange("send", PACED_SIZE);
+        usleep(PACE_US);
+    }
+}
+
+static void send_paced(int count)
+{
+    static unsigned char out[PACED_SIZE], in[PACED_SIZE];
+    for (int i = 0; i < count && rank < 2; ++i) {
+        memset(out, i + 1, sizeof(out));
+        if (1 == rank) {
+            MPI_Send(out, sizeof(out), MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+        } else {
+            MPI_Recv(in, sizeof(in), MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            require(0 == memcmp(in, out, sizeof(in)), "a byte arrived wrong");
+        }
         usleep(PACE_US);
     }
 }
@@ -297,6 +312,8 @@ int main(int argc, char **argv)
             draw_tickets(amount);
         } else if (0 == strcmp(argv[i], "paced")) {
             exchange_paced(amount);
+        } else if (0 == strcmp(argv[i], "paced_one_way")) {
+            send_paced(amount);
         } else if (0 == strcmp(argv[i], "paced_puts")) {
             put_paced(amount);
         } else if (0 == strcmp(argv[i], "overwrite")) {
