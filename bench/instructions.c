@@ -6,7 +6,8 @@
  *
  * Nobody spins: rank 0 sleeps until its echo should be there. If a busy machine makes it late, the
  * fruitless calls are counted, and analyse/callgrind.py takes off what as many idle calls cost.
- * Each dump is labelled "MEASURE SIZE OPERATIONS FRUITLESS_CALLS".
+ * Each dump is labelled "MEASURE SIZE OPERATIONS FRUITLESS_CALLS". Of dumps with the same measure
+ * and size, the cheapest counts.
  */
 #include <dlfcn.h>
 #include <mpi.h>
@@ -37,6 +38,7 @@ enum {
     FEW_REQUESTS = 64,
     MANY_REQUESTS = 10 * FEW_REQUESTS,
     BURSTS = 40,
+    TRIES = 4, /* of a count that a late echo inflates, since a blocking call then spins */
     MANY_OTHERS = 10000,
     COLLECTIVES = 16,
     PAUSES_UNTIL_MET = 25, /* between the polls of a rank that is not yet a peer */
@@ -392,7 +394,9 @@ static void count(const char *name)
     } else if (0 == strcmp(name, "putcost")) {
         count_accesses();
     } else if (0 == strcmp(name, "sendcost")) {
-        count_sends();
+        for (int i = 0; i < TRIES; ++i) {
+            count_sends();
+        }
     } else if (0 == strcmp(name, "matchcost")) {
         count_matches(10);
         count_matches(MANY_OTHERS);

@@ -78,8 +78,12 @@ def results(dump: Dump, idle_call: dict[tuple[str, str], float]) -> Iterator[str
 
 def print_results(paths: list[Path]) -> None:
     idle_call: dict[tuple[str, str], float] = {}
+    tries = defaultdict(list)
     for dump in map(read_dump, sorted(paths, key=lambda path: int(path.suffix[1:]))):
         if dump.measure == "baseline":
             idle_call = {key: cost / dump.operations for key, cost in dump.costs.items()}
         else:
-            print("\n".join(results(dump, idle_call)))
+            tries[dump.measure, dump.size].append((dump, idle_call))
+    for each in tries.values():
+        cheapest = min(each, key=lambda pair: sum(pair[0].costs.values()))
+        print("\n".join(results(*cheapest)))
