@@ -490,7 +490,7 @@ void mca_btl_ib_lane_settle(mca_btl_ib_connection_t *connection)
     lane->usable = false;
     lane->unconfirmed = NULL;
     lane->confirming = false;
-    /* An idle lane is connected again when it is next needed. */
+    /* An idle lane can wait until it is next needed. */
     mca_btl_ib_endpoint_t *endpoint = connection->endpoint;
     if (!TAILQ_EMPTY(&lane->waiting) && !peer->has_fault && !connection->was_closed
         && BTL_IB_LANE_MESSAGES != connection->lane_index && !endpoint->sender.by_datagram

@@ -26,12 +26,12 @@ ib_parameters() {
         ompi_info --param btl ib --level 9 --parsable
 }
 
-# Later jobs on the model obey the variable SABOTAGE; tests/faults/saboteur.c has its values.
 # For a case about connections, or one that counts the bytes of RDMA.
 connect_at_once() {
     default_mca btl_ib_use_datagrams 0
 }
 
+# Later jobs on the model obey the variable SABOTAGE; tests/faults/saboteur.c has its values.
 use_saboteur() {
     connect_at_once # most of its mischief is done to connections
     model_options --preload "$BUILD/tests/faults/.libs/libsaboteur.so"
