@@ -6,6 +6,7 @@
 #include "harness/payload.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -46,6 +47,16 @@ static void no_connection(void)
     job_finalize();
 }
 
+static bool is_stopped(pid_t process)
+{
+    char path[32], state = 0;
+    snprintf(path, sizeof(path), "/proc/%d/stat", process);
+    FILE *file = fopen(path, "re");
+    REQUIRE(NULL != file && 1 == fscanf(file, "%*d (%*[^)]) %c", &state));
+    (void) fclose(file);
+    return 'T' == state;
+}
+
 /* A stopped process has no service thread either, so it cannot answer a request. */
 static void stay_stopped_until_rank_0_finalizes(void)
 {
@@ -54,6 +65,10 @@ static void stay_stopped_until_rank_0_finalizes(void)
     if (0 == helper) {
         alarm((unsigned) options.timeout);
         kill(self, SIGSTOP);
+        /* The service thread runs on until the main thread has had a turn to take the signal. */
+        while (!is_stopped(self)) {
+            sleep_seconds(0.001);
+        }
         event_send("stopped", 0);
         event_wait("finalizing", 0);
         sleep_seconds(1);
@@ -63,16 +78,17 @@ static void stay_stopped_until_rank_0_finalizes(void)
     REQUIRE(helper == waitpid(helper, NULL, 0));
 }
 
-/* The last rank must be on another host than rank 0, which waits for it in MPI_Finalize. */
+/* The last rank must be on another host than rank 0, which waits for it in MPI_Finalize.
+ * Where there are datagrams, one is unanswered instead, and no connection need follow. */
 static void half_made(void)
 {
     static const char data[8];
     int last = job.size - 1;
     if (0 == job.rank) {
         event_wait("stopped", last);
-        count_t before = counter("queue_pairs");
+        count_t before = counter("queue_pairs") + counter("datagrams");
         send_and_forget(last, data, sizeof(data));
-        while (counters_exist() && before == counter("queue_pairs")) {
+        while (counters_exist() && before == counter("queue_pairs") + counter("datagrams")) {
             make_progress();
         }
         EXPECT(0 == counter("connections"), "a stopped rank answered");
