@@ -49,6 +49,8 @@ finish_command() {
     STATUS=0
     wait "$command_pid" || STATUS=$?
     command_pid=
+    # mpirun warns of a harmless race with its own child, in words that cases take for a failure.
+    sed -i '/ plm:[rs]sh: Warning: setpgid(/d' "$ERR"
     cat "$OUT" "$ERR"
     echo "+ exit status $STATUS"
 }
