@@ -111,10 +111,21 @@ mpi_start() {
     start_command "${launch[@]}" "$@"
 }
 
+# A rank may be stuck in a software driver, which only the guest's kernel can tell.
+show_kernel_logs() {
+    local node
+    [[ $TESTBED == rxe || $TESTBED == siw ]] || return 0
+    for node in n1 n2; do
+        timeout 30 "$rig" on "$node" sh -c 'hostname && dmesg | grep -v " ? " | tail -n 60' || true
+    done
+}
+
 mpi_wait() {
     finish_command
-    ((STATUS != 124 && (STATUS != 137 || SECONDS - job_start < job_limit))) ||
+    if ((STATUS == 124 || (STATUS == 137 && SECONDS - job_start >= job_limit))); then
+        show_kernel_logs
         fail "the job did not end within $job_limit s"
+    fi
     expect_no_output 'ERROR: [A-Za-z]+Sanitizer|WARNING: ThreadSanitizer|: runtime error: '
     expect_no_output '^ibmodel: .*broken rule'
 }
