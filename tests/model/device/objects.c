@@ -12,11 +12,21 @@ const char *const object_names[OBJECT_KINDS]
 static LIST_HEAD(, object) objects[OBJECT_KINDS];
 static pthread_cond_t acknowledged = PTHREAD_COND_INITIALIZER;
 
-static bool exceeds_memlock(size_t more)
+/* The model pins nothing, so an ordinary user's limit binds it only on request. */
+EXPORT int getrlimit(__rlimit_resource_t resource, struct rlimit *limit)
 {
     const char *enforce = getenv("IBMODEL_MEMLOCK");
+    if (RLIMIT_MEMLOCK == resource && (NULL == enforce || 0 != strcmp(enforce, "1"))) {
+        *limit = (struct rlimit){RLIM_INFINITY, RLIM_INFINITY};
+        return 0;
+    }
+    return prlimit(0, resource, NULL, limit);
+}
+
+static bool exceeds_memlock(size_t more)
+{
     struct rlimit limit;
-    return NULL != enforce && 0 == strcmp(enforce, "1") && 0 == getrlimit(RLIMIT_MEMLOCK, &limit)
+    return 0 == getrlimit(RLIMIT_MEMLOCK, &limit)
            && model.counts.pinned + model.counts.queue_bytes + more > limit.rlim_cur;
 }
 
