@@ -13,6 +13,7 @@ static LIST_HEAD(, object) objects[OBJECT_KINDS];
 static pthread_cond_t acknowledged = PTHREAD_COND_INITIALIZER;
 
 /* The model pins nothing, so an ordinary user's limit binds it only on request. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 EXPORT int getrlimit(__rlimit_resource_t resource, struct rlimit *limit)
 {
     const char *enforce = getenv("IBMODEL_MEMLOCK");
