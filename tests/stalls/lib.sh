@@ -18,6 +18,14 @@ expect_notices() {
     expect "$(($(count_lines '^btl/ib: ') - $(count_lines '^btl/ib: report: ')))" "$@"
 }
 
+# By the model's summary: the most reliable queue pairs that any rank had at one time.
+most_queue_pairs() {
+    awk -F'[ =]' '/^ibmodel: .* summary: rc_qps=/ {
+        for (i = 1; i < NF; i++) value[$i] = $(i + 1)
+        if (value["qps_peak"] - value["ud_qps"] > most) most = value["qps_peak"] - value["ud_qps"]
+    } END { print most + 0 }' "$OUT" "$ERR"
+}
+
 # trixie FUNCTION [ARGUMENT...]: `on trixie`, with the programs of the case's folder built there.
 trixie() {
     build_own_folder
