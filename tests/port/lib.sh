@@ -51,6 +51,15 @@ apt_get() {
     DEBIAN_FRONTEND=noninteractive apt-get -qq -o APT::Sandbox::User=root "$@"
 }
 
+# build_rpm [RPMBUILD_ARGUMENT...]: into ./rpm. Debian's packages are not in rpm's database, hence --nodeps.
+build_rpm() {
+    apt_get update
+    apt_get install -y --no-install-recommends rpm g++
+    copy_sources source
+    (cd source && ./autogen.sh && ./configure && make dist)
+    rpmbuild -tb --nodeps --define "_topdir $WORK/rpm" "$@" source/btl_ib-*.tar.gz
+}
+
 # on_rig SYSTEM FUNCTION: runs a function here, with guests that boot that system.
 on_rig() {
     local root
