@@ -5,12 +5,6 @@
 #include "harness/message.h"
 #include "harness/payload.h"
 
-#include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 static void send_and_forget(int to, const void *data, size_t size)
 {
     MPI_Request request;
@@ -47,35 +41,11 @@ static void no_connection(void)
     job_finalize();
 }
 
-static bool is_stopped(pid_t process)
+static void let_rank_0_finalize(void)
 {
-    char path[32], state = 0;
-    snprintf(path, sizeof(path), "/proc/%d/stat", process);
-    FILE *file = fopen(path, "re");
-    REQUIRE(NULL != file && 1 == fscanf(file, "%*d (%*[^)]) %c", &state));
-    (void) fclose(file);
-    return 'T' == state;
-}
-
-/* A stopped process has no service thread either, so it cannot answer a request. */
-static void stay_stopped_until_rank_0_finalizes(void)
-{
-    pid_t self = getpid(), helper = fork();
-    REQUIRE(helper >= 0);
-    if (0 == helper) {
-        alarm((unsigned) options.timeout);
-        kill(self, SIGSTOP);
-        /* The service thread runs on until the main thread has had a turn to take the signal. */
-        while (!is_stopped(self)) {
-            sleep_seconds(0.001);
-        }
-        event_send("stopped", 0);
-        event_wait("finalizing", 0);
-        sleep_seconds(1);
-        kill(self, SIGCONT);
-        _exit(EXIT_SUCCESS);
-    }
-    REQUIRE(helper == waitpid(helper, NULL, 0));
+    event_send("stopped", 0);
+    event_wait("finalizing", 0);
+    sleep_seconds(1);
 }
 
 /* The last rank must be on another host than rank 0, which waits for it in MPI_Finalize.
@@ -95,7 +65,7 @@ static void half_made(void)
         event_send("finalizing", last);
     } else if (last == job.rank) {
         char received[sizeof(data)];
-        stay_stopped_until_rank_0_finalizes();
+        stay_stopped_during(let_rank_0_finalize);
         MPI_Recv(received, sizeof(received), MPI_BYTE, 0, MPI_ANY_TAG, job.comm, MPI_STATUS_IGNORE);
     }
     job_finalize();

@@ -87,6 +87,36 @@ static void many_to_one_slow(void)
     many_to_one(true);
 }
 
+static void let_others_send(void)
+{
+    for (int peer = 1; peer < job.size; peer++) {
+        event_send("stopped", peer);
+    }
+    for (int peer = 1; peer < job.size; peer++) {
+        event_wait("sent", peer);
+    }
+}
+
+/* All that the senders may post waits at once. A root that only slept could keep up with them,
+ * through its service thread. */
+static void many_to_one_stopped(void)
+{
+    const int count = 100;
+    const size_t limit = KIB;
+    exchange_with_all(0, 8, count);
+    if (0 == job.rank) {
+        stay_stopped_during(let_others_send);
+        for (int peer = 1; peer < job.size; peer++) {
+            receive_flood(peer, count, limit);
+        }
+    } else {
+        event_wait("stopped", 0);
+        message_t *sends = start_flood(0, count, limit);
+        event_send("sent", 0);
+        finish_flood(sends, count);
+    }
+}
+
 static void all_to_all(void)
 {
     const size_t sizes[] = {0, 8, 300, 8000, 20000};
@@ -193,6 +223,7 @@ const test_t flood_tests[] = {
     {"floods.unexpected", unexpected_messages, 0},
     {"floods.many_to_one", many_to_one_fast, 0},
     {"floods.slow_root", many_to_one_slow, 0},
+    {"floods.stopped_root", many_to_one_stopped, TEST_BY_NAME},
     {"floods.all_to_all", all_to_all, 0},
     {"floods.two_way", two_way, 0},
     {"floods.two_way_blocking", two_way_blocking, 0},

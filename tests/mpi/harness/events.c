@@ -3,8 +3,10 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -57,4 +59,32 @@ void event_wait(const char *name, int from_rank)
     while (0 != unlink(path)) {
         sleep_seconds(0.02);
     }
+}
+
+static bool is_stopped(pid_t process)
+{
+    char path[32], state = 0;
+    snprintf(path, sizeof(path), "/proc/%d/stat", process);
+    FILE *file = fopen(path, "re");
+    REQUIRE(NULL != file && 1 == fscanf(file, "%*d (%*[^)]) %c", &state));
+    (void) fclose(file);
+    return 'T' == state;
+}
+
+void stay_stopped_during(void (*action)(void))
+{
+    pid_t self = getpid(), helper = fork();
+    REQUIRE(helper >= 0);
+    if (0 == helper) {
+        alarm((unsigned) options.timeout);
+        kill(self, SIGSTOP);
+        /* The service thread runs on until the main thread has had a turn to take the signal. */
+        while (!is_stopped(self)) {
+            sleep_seconds(0.001);
+        }
+        action();
+        kill(self, SIGCONT);
+        _exit(EXIT_SUCCESS);
+    }
+    REQUIRE(helper == waitpid(helper, NULL, 0));
 }

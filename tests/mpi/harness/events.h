@@ -10,4 +10,7 @@ void event_send(const char *name, int to_rank);
 /* Sleeps until that rank has sent the event. Only the test's time limit ends the wait. */
 void event_wait(const char *name, int from_rank);
 
+/* Stops this rank, and so its service thread too, while a child runs `action` in its name. */
+void stay_stopped_during(void (*action)(void));
+
 #endif
