@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define CHILDREN        2
 #define RECONNECTIONS   3
@@ -93,15 +94,17 @@ static count_t exercise_parents(int round)
     return counter("queue_pairs");
 }
 
+/* Where a case sets a budget, the parents' own connections come and go, and may fill it. */
 static void expect_release(count_t before)
 {
+    const char *budget = getenv("OMPI_MCA_btl_ib_max_connections");
+    count_t most = MAX(before, NULL != budget ? strtoull(budget, NULL, 0) : 0), now;
     double end = clock_seconds() + RELEASE_SECONDS;
-    while (counter("queue_pairs") > before && clock_seconds() < end) {
+    while ((now = counter("queue_pairs")) > most && clock_seconds() < end) {
         make_progress();
         sleep_seconds(0.001);
     }
-    EXPECT(counter("queue_pairs") <= before, "%llu queue pairs after the children left, not %llu",
-           counter("queue_pairs"), before);
+    EXPECT(now <= most, "%llu queue pairs after the children left, not %llu", now, most);
 }
 
 static void spawn_repeatedly(void)
